@@ -1,0 +1,10 @@
+local function advance(count, previous, log, at, now, limit, span)
+  count = math.max(0, count - (now - at) * limit / span)
+  return math.max(0, count - 1e-9), count, 0, ''
+end
+
+local function add(count, previous, log, amount, when, now, limit, span)
+  if when > now - span then count = math.max(0, count + amount) end
+  local longest_refill = 50 * 365 * 24 * 3600e6
+  return now + math.min(count * span / math.max(1, limit), longest_refill) + span, count, 0, ''
+end
