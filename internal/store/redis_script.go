@@ -1,0 +1,174 @@
+package store
+
+import (
+	_ "embed" // for decide.lua
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+)
+
+//go:embed decide.lua
+var decideLua string
+
+type script struct{ source, hash string }
+
+// scripts has a script for each set of algorithms, since Redis builds every
+// function in a script anew on each call.
+var scripts = func() (all [1 << algorithms.KindCount]func() *script) {
+	for kinds := range all {
+		all[kinds] = sync.OnceValue(func() *script {
+			var source strings.Builder
+			source.WriteString("local advances, adds = {}, {}\n")
+			for kind := range algorithms.KindCount {
+				if kinds&(1<<kind) != 0 {
+					fmt.Fprintf(&source, "do\n%sadvances[%d], adds[%[2]d] = advance, add\nend\n", kind.Lua(), kind)
+				}
+			}
+			source.WriteString(decideLua)
+			return &script{source.String(), redis.NewScript(source.String()).Hash()}
+		})
+	}
+	return all
+}()
+
+// A counter's key is <prefix>{<tag>}<digest>; a record's has recordMark before the digest.
+const recordMark = "!"
+
+func appendTag(key []byte, tag descriptor.Tag) []byte {
+	const digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+	return append(key, '{', digits[tag>>12&63], digits[tag>>6&63], digits[tag&63], '}')
+}
+
+func (r *Redis) appendKey(key []byte, mark string, address descriptor.Address) []byte {
+	key = append(appendTag(append(key, r.options.Prefix...), address.Tag), mark...)
+	return base64.RawURLEncoding.AppendEncode(key, address.ID[:])
+}
+
+func appendNumbers(packed []byte, numbers ...float64) []byte {
+	for _, number := range numbers {
+		packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(number))
+	}
+	return packed
+}
+
+// encode lays out the job's keys and arguments, as decide.lua reads them.
+func (r *Redis) encode(j *job) {
+	buffer, ends := j.buffer[:0], make([]int, 0, 16)
+	for i := range j.Charges {
+		buffer = r.appendKey(buffer, "", j.Charges[i].Address)
+		ends = append(ends, len(buffer))
+	}
+	for _, guard := range j.Guards {
+		buffer = r.appendKey(buffer, recordMark, guard.Address)
+		ends = append(ends, len(buffer))
+	}
+
+	var clock algorithms.Micros
+	if r.options.Clock != nil {
+		clock = r.Now()
+	}
+	var refused byte
+	if j.Refused {
+		refused = 1
+	}
+	buffer = binary.LittleEndian.AppendUint16(appendNumbers(buffer, float64(clock)), uint16(len(j.Charges)))
+	buffer = append(buffer, byte(len(j.Plans)), refused)
+	kinds := 0
+	j.foldable = true
+	for i := range j.Charges {
+		c := &j.Charges[i]
+		m, w := &c.Meter, &c.Meter.Window
+		kinds |= 1 << m.Kind
+		j.foldable = j.foldable && c.Spent == 0 && c.Mode&Receipt == 0
+		buffer = appendNumbers(append(buffer, byte(m.Kind), byte(c.Mode), c.Plan),
+			c.Need, c.Cost, c.Spent, float64(c.When), m.Limit, m.Burst, m.MinPercent, m.MaxPercent,
+			float64(w.Start), float64(w.Before), float64(w.Length), float64(w.After))
+	}
+	ends = append(ends, len(buffer))
+
+	withoutTerms := len(ends)
+	for _, guard := range j.Guards {
+		buffer = append(buffer, guard.Record.encodedTerms()...)
+		ends = append(ends, len(buffer))
+	}
+	for _, plan := range j.Plans {
+		buffer = append(buffer, planOnly(plan)...)
+		ends = append(ends, len(buffer))
+	}
+	for len(ends) > withoutTerms && ends[len(ends)-1] == ends[len(ends)-2] {
+		ends = ends[:len(ends)-1]
+	}
+
+	j.buffer, j.payload, j.script = buffer, string(buffer), scripts[kinds]()
+	start := 0
+	for _, end := range ends {
+		j.arguments, start = append(j.arguments, j.payload[start:end]), end
+	}
+}
+
+// command runs the job and those folded into it. Strings go by pointer, which saves an allocation each.
+func (j *job) command(r *Redis) *redis.Cmd {
+	keys := len(j.Charges) + len(j.Guards)
+	args := append(make([]any, 0, len(j.arguments)+4), "evalsha", &j.script.hash, keys)
+	if j.withSource {
+		args[0], args[1] = "eval", &j.script.source
+	}
+	for i := range j.arguments {
+		if i == keys {
+			args = append(args, len(j.folded))
+		}
+		args = append(args, &j.arguments[i])
+	}
+	return redis.NewCmd(r.life, args...)
+}
+
+// replay works out each folded job's result from what the script read.
+func (r *Redis) replay(leader *job, command *redis.Cmd) error {
+	reply, _ := command.Val().([]any)
+	counters := len(leader.Charges)
+	if len(reply) != counters+len(leader.Guards)+1 {
+		return errors.New("the script's reply is malformed")
+	}
+	value := func(i int) string { text, _ := reply[i].(string); return text }
+	clock, _ := reply[len(reply)-1].(int64)
+	now := algorithms.Micros(clock)
+	leader.answeredAt = now
+
+	var err error
+	leader.prove(func(i int) *Record {
+		record, parseErr := r.sawRecord(leader.Guards[i], value(counters+i), i == 0 && leader.Plans != nil, now)
+		err = errors.Join(err, parseErr)
+		return record
+	})
+	for i := 0; i < counters && err == nil; i++ {
+		leader.Charges[i].State, err = algorithms.ParseState(value(i))
+	}
+	if err != nil {
+		return err
+	}
+	previous := leader
+	for _, j := range leader.folded {
+		j.Result = leader.Result
+		copy(j.Guards, leader.Guards)
+		if !j.Stale {
+			for i := range j.Charges {
+				j.Charges[i].State = previous.Charges[i].State
+			}
+			j.decide(now)
+			previous = j
+		}
+	}
+	if !leader.Stale {
+		r.sawCounters(leader, previous, now)
+	}
+	return nil
+}

@@ -1,0 +1,264 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+)
+
+const (
+	maxQueued    = 4096
+	maxRedirects = 5
+	// stuckAfter is how long a pipeline may be out before hurried callers stop queueing behind it.
+	stuckAfter = 100 * time.Millisecond
+)
+
+var (
+	errDown      = errors.New("the shard is down")
+	errQueueFull = errors.New("the shard's queue is full")
+)
+
+// shard is one primary: a bounded queue, one pipeline in flight, and a breaker.
+// Calls that arrive during a round trip make up the next, so an idle shard adds no wait.
+type shard struct {
+	topology *topology
+	name     string
+	client   *redis.Client
+
+	mutex sync.Mutex
+	queue []*job
+	down  atomic.Bool // changed under mutex
+	wake  chan struct{}
+
+	sentAt atomic.Int64 // the store's uptime when the pipeline in flight left, or 0
+}
+
+func (s *shard) admits(patience time.Duration) error {
+	if s.down.Load() {
+		return errDown
+	}
+	if at := algorithms.Micros(s.sentAt.Load()); at != 0 && (s.topology.store.uptime()-at).Duration() > max(patience, stuckAfter) {
+		return errTooSlow
+	}
+	return nil
+}
+
+func (s *shard) enqueue(j *job) error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	switch {
+	case s.down.Load():
+		return errDown
+	case len(s.queue) >= maxQueued:
+		return errQueueFull
+	}
+	if s.queue = append(s.queue, j); len(s.queue) == 1 {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+func (s *shard) run() {
+	store := s.topology.store
+	defer func() {
+		s.trip()
+		s.topology.shards.CompareAndDelete(s.name, s)
+		_ = s.client.Close()
+	}()
+	// Connect and load the commonest script now, so that the first call need not.
+	_ = s.client.ScriptLoad(store.life, scripts[1<<algorithms.FixedWindow]().source)
+
+	var jobs, leaders []*job
+	identical := map[string]*job{}
+	for {
+		select {
+		case <-store.life.Done():
+			return
+		case <-s.wake:
+		}
+		s.mutex.Lock()
+		jobs, s.queue = s.queue, jobs[:0]
+		s.mutex.Unlock()
+		leaders = s.fold(jobs, leaders[:0], identical)
+		if tag, err := s.exchange(leaders); err != nil && !s.recover(tag) {
+			return
+		}
+	}
+}
+
+// fold drops jobs whose caller has gone, and makes one script call of identical ones.
+func (s *shard) fold(jobs, leaders []*job, identical map[string]*job) []*job {
+	defer clear(identical)
+	for _, j := range jobs {
+		if !j.stage.CompareAndSwap(queued, sent) && j.stage.Load() == withdrawn {
+			continue
+		}
+		if j.ctx.Err() != nil && !j.records() {
+			s.topology.store.finish(j, j.ctx.Err())
+			continue
+		}
+		if !j.foldable {
+			clear(identical) // no later call may overtake a refund
+		} else if leader := identical[j.payload]; leader != nil && leader.asking == j.asking && leader.withSource == j.withSource {
+			leader.folded = append(leader.folded, j)
+			continue
+		} else {
+			identical[j.payload] = j
+		}
+		j.folded = append(j.folded[:0], j)
+		leaders = append(leaders, j)
+	}
+	return leaders
+}
+
+// records reports usage that happened or a refund, which must reach Redis even if its caller has gone.
+func (b *Batch) records() bool {
+	return slices.ContainsFunc(b.Charges, func(c Charge) bool { return c.Spent != 0 })
+}
+
+// exchange sends one pipeline. It returns a failure that casts doubt on the shard, if any.
+func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) {
+	if len(leaders) == 0 {
+		return 0, nil
+	}
+	store, pipeline := s.topology.store, s.client.Pipeline()
+	commands := make([]*redis.Cmd, len(leaders))
+	for i, j := range leaders {
+		if j.asking {
+			pipeline.Do(store.life, "asking")
+		}
+		commands[i] = j.command(store)
+		_ = pipeline.Process(store.life, commands[i]) // only queues
+	}
+	sentAt := max(1, store.uptime())
+	s.sentAt.Store(int64(sentAt))
+	_, _ = pipeline.Exec(store.life) // each command carries its own error
+	s.sentAt.Store(0)
+	answeredAt := store.uptime()
+	if store.options.OnRoundTrip != nil {
+		store.options.OnRoundTrip((answeredAt - sentAt).Duration())
+	}
+
+	for i, leader := range leaders {
+		err := commands[i].Err()
+		var dial *net.OpError
+		mayHaveRun := !isReply(err) && (!errors.As(err, &dial) || dial.Op != "dial")
+		if err == nil {
+			if err = store.replay(leader, commands[i]); err == nil {
+				store.startedAt.Store(int64(leader.answeredAt - answeredAt))
+			}
+		} else if s.resend(leader, err) {
+			continue
+		} else if !redis.IsTryAgainError(err) {
+			failed, failure = leader.tag, err
+		}
+		// The leader goes last: once it is finished, its list may be reused.
+		for folded, k := leader.folded, len(leader.folded)-1; k >= 0; k-- {
+			folded[k].mayHaveRun = mayHaveRun
+			store.finish(folded[k], err)
+		}
+	}
+	return failed, failure
+}
+
+// resend handles the replies that say where or how to ask instead. The script has not run.
+func (s *shard) resend(leader *job, err error) bool {
+	target := s
+	movedTo, moved := redis.IsMovedError(err)
+	askAt, ask := redis.IsAskError(err)
+	switch {
+	case leader.redirects >= maxRedirects:
+		return false
+	case (moved || ask) && s.topology.cluster != nil:
+		target = s.topology.at(s.resolve(movedTo + askAt))
+		if moved {
+			s.topology.reload()
+		}
+	case !redis.HasErrorPrefix(err, "NOSCRIPT"):
+		return false
+	}
+	for folded, k := leader.folded, len(leader.folded)-1; k >= 0; k-- {
+		j := folded[k]
+		j.redirects++
+		j.asking, j.withSource = ask || j.asking && !moved, j.withSource || !moved && !ask
+		if err := target.enqueue(j); err != nil {
+			s.topology.store.finish(j, err)
+		}
+	}
+	return true
+}
+
+// resolve completes a redirect's address, whose empty host means this shard's.
+func (s *shard) resolve(addr string) string {
+	host, port, _ := net.SplitHostPort(addr)
+	if host == "" {
+		host, _, _ = net.SplitHostPort(s.name)
+	}
+	return net.JoinHostPort(host, port)
+}
+
+// recover holds the breaker open for as long as the shard refuses a write. It
+// reports false if the shard is no longer needed.
+func (s *shard) recover(tag descriptor.Tag) bool {
+	store := s.topology.store
+	attempt := func() error {
+		s.topology.reload()
+		ctx, cancel := context.WithTimeout(store.life, store.options.Timeout/2)
+		defer cancel()
+		return probe(ctx, s.client, store.probeKey(tag))
+	}
+	s.trip()
+	err := attempt()
+	if err != nil && store.life.Err() == nil {
+		store.options.Logger.Warn("Redis shard is down; on_store_failure decides", "shard", s.name, "error", err)
+		defer func() {
+			if now, err := store.route(tag); err == nil && store.life.Err() == nil {
+				store.options.Logger.Info("Redis shard is back", "shard", s.name, "served_by", now.name)
+			}
+		}()
+	}
+	for ; err != nil; err = attempt() {
+		if now, _ := store.route(tag); !store.pause() || now != nil && now != s {
+			return false
+		}
+	}
+	s.down.Store(false)
+	return true
+}
+
+// trip opens the breaker and turns away what is queued.
+func (s *shard) trip() {
+	s.mutex.Lock()
+	s.down.Store(true)
+	waiting := s.queue
+	s.queue = nil
+	s.mutex.Unlock()
+	for _, j := range waiting {
+		s.topology.store.finish(j, errDown)
+	}
+}
+
+func (r *Redis) probeKey(tag descriptor.Tag) string {
+	return string(appendTag([]byte(r.options.Prefix), tag)) + "probe"
+}
+
+// probe writes from a script, which a replica, a full server or a cluster that is down will not do.
+func probe(ctx context.Context, client redis.Scripter, key string) error {
+	err := client.Eval(ctx, `return redis.call('SET', KEYS[1], redis.call('TIME')[1], 'EX', 1)`, []string{key}).Err()
+	if _, migrating := redis.IsAskError(err); migrating {
+		return nil
+	}
+	return err
+}
