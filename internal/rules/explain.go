@@ -1,0 +1,86 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+// Explain tells, a line at a time, how a descriptor is matched and what limits it.
+func (d *Domain) Explain(asked descriptor.Descriptor, secrets *descriptor.Secrets) (lines []string) {
+	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if d.Exempts(asked) {
+		say("exempt: a call that holds this descriptor is neither limited nor counted")
+	}
+	if cost, ok := d.Cost(asked); ok {
+		say("costs: a call that holds this descriptor costs %d", cost)
+	}
+	if d.IsPlan(asked) {
+		say("names the call's plan, unless its %s has one stored; the plans are %s", d.PlanBy, strings.Join(d.Plans, ", "))
+		return lines
+	}
+	node := &d.Root
+	for i, entry := range asked {
+		shown, child := secrets.Text(asked[i:i+1]), node.child(entry)
+		if child == nil {
+			say("%s matches no rule at level %d, so nothing limits this descriptor", shown, i+1)
+			if nearest := node.nearest(entry); nearest != nil {
+				say("the nearest rule is %s (%s)", nearest.Label, nearest.Position)
+			} else if node.Parent != nil {
+				say("%s has no rules below it, and a longer descriptor does not inherit its limits", node.Label)
+			}
+			return lines
+		}
+		how := "exactly"
+		if child.Value == "" {
+			how = "by its key, with a counter for each value"
+		} else if child.SharesThreshold {
+			how = "by wildcard, with one counter for all values"
+		} else if child.Entry != entry {
+			how = "by wildcard, with a counter for each value"
+		}
+		say("%s matches %s (%s) %s", shown, child.Label, child.Position, how)
+		node = child
+	}
+
+	matched := len(lines)
+	for limit := range d.Limits() {
+		if limit.Node == node {
+			say("limit %s: %s", strings.TrimSuffix(limit.Label+" on plan "+limit.Plan, " on plan "), limit)
+		}
+	}
+	if len(lines) == matched {
+		say("that rule has no limit of its own, so nothing limits this descriptor")
+		if len(node.Children) > 0 {
+			say("the nearest rule is %s (%s), which needs another entry", node.Children[0].Label, node.Children[0].Position)
+		}
+	}
+	return lines
+}
+
+// nearest prefers a child with the right key, and among those the likeliest value.
+func (n *Node) nearest(entry descriptor.Entry) *Node {
+	var keys, values []string
+	var candidates []*Node
+	for _, child := range n.Children {
+		keys = append(keys, child.Key)
+	}
+	key, _ := yamlfile.Nearest(entry.Key, keys)
+	for _, child := range n.Children {
+		if child.Key == key {
+			candidates, values = append(candidates, child), append(values, child.Value)
+		}
+	}
+	if value, _ := yamlfile.Nearest(entry.Value, values); values != nil {
+		return candidates[slices.Index(values, value)]
+	}
+	return nil
+}
+
+// IsPlan reports whether the descriptor names the call's plan.
+func (d *Domain) IsPlan(asked descriptor.Descriptor) bool {
+	return d.Plans != nil && len(asked) == 1 && asked[0].Key == "plan"
+}

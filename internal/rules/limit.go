@@ -1,0 +1,203 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+)
+
+// Algorithm is a value of the algorithm field.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	FixedWindow Algorithm = iota
+	SlidingWindow
+	SlidingLog
+	TokenBucket
+	DecayingWindow
+	Concurrency
+)
+
+var (
+	algorithmNames = []string{"fixed_window", "sliding_window", "sliding_log", "token_bucket", "decaying_window", "concurrency"}
+	algorithmKinds = []algorithms.Kind{
+		algorithms.FixedWindow, algorithms.SlidingWindow, algorithms.SlidingLog,
+		algorithms.TokenBucket, algorithms.DecayingWindow, algorithms.SlidingLog,
+	}
+)
+
+func (a Algorithm) String() string { return algorithmNames[a] }
+
+// MaxAmount is the largest limit that the algorithm takes.
+func (a Algorithm) MaxAmount() uint64 {
+	if algorithmKinds[a] == algorithms.SlidingLog {
+		return algorithms.MaxLogLimit
+	}
+	return algorithms.MaxAmount
+}
+
+// HasWindows reports whether the algorithm counts in windows aligned to the clock.
+func (a Algorithm) HasWindows() bool { return a == FixedWindow || a == SlidingWindow }
+
+// Charging is a value of the charge field.
+type Charging uint8
+
+// With ChargeByCall, only a descriptor's own hits_addend is recorded past the limit.
+const (
+	ChargeByCall Charging = iota
+	ChargeAllowed
+	ChargeAlways
+)
+
+// Action is a value of the on_exceed field.
+type Action uint8
+
+// What happens to a call over the limit.
+const (
+	Deny Action = iota
+	Warn
+	Delay
+)
+
+var actionNames = []string{"deny", "warn", "delay"}
+
+func (a Action) String() string { return actionNames[a] }
+
+// Penalty outlasts the window.
+type Penalty struct {
+	Challenge       bool
+	For, DoubleUpTo time.Duration
+}
+
+// Limit is one rate_limit.
+type Limit struct {
+	Name  string
+	Label string // Name, or else the node's label; safe to show
+	// ID tells the limit from its node's others in every plan: "day", "10_seconds", "minute_warn".
+	ID        string
+	Node      *Node
+	Plan      string // "" if it applies under every plan
+	Unlimited bool
+	Replaces  []string
+
+	Algorithm Algorithm
+	Period    Period
+	Hold      time.Duration
+	Charging  Charging
+	OnFailure store.FailurePolicy
+	OnExceed  Action
+	MaxDelay  time.Duration
+	Penalty   *Penalty
+	Sync      time.Duration
+
+	Meter algorithms.Meter
+	// Counter, with a descriptor's digest, identifies a counter. The limit's size is no part of it.
+	Counter descriptor.Digest
+}
+
+// OverrideLabel is the label of limits that arrive with a call.
+const OverrideLabel = "(override)"
+
+var overrideNode = &Node{Label: OverrideLabel, Counts: true}
+
+// NewOverride makes the limit that a call brings with it. It shares its counter
+// with a fixed_window rule of the same period.
+func NewOverride(amount uint32, period Period, onFailure store.FailurePolicy) (*Limit, error) {
+	switch {
+	case period.Unit == NoUnit || int(period.Unit) >= len(unitNames):
+		return nil, errors.New("its unit must be SECOND, MINUTE, HOUR, DAY, MONTH or YEAR")
+	case period.Multiplier == 0 || time.Duration(period.Multiplier) > maxPeriod/unitLengths[period.Unit]:
+		return nil, errors.New("its unit_multiplier must be at least 1, and give a period of at most ten years")
+	}
+	l := &Limit{Label: OverrideLabel, Node: overrideNode, Period: period, OnFailure: onFailure}
+	l.Meter = algorithms.Meter{Limit: float64(amount), Burst: float64(amount), Window: period.regular()}
+	l.identify(0)
+	return l, nil
+}
+
+// IsOverride reports whether the limit came from NewOverride.
+func (l *Limit) IsOverride() bool { return l.Node == overrideNode }
+
+// identify sets ID and Counter. Limits that must not share a counter differ in rival.
+func (l *Limit) identify(rival int) {
+	l.ID = strings.ReplaceAll(l.Period.String(), " ", "_")
+	period := strconv.FormatInt(int64(l.Period.Length().Seconds()), 10) + "s"
+	if months := l.Period.months(); months > 0 {
+		period = strconv.Itoa(months) + "mo"
+	}
+	if l.Algorithm == Concurrency {
+		l.ID = l.Algorithm.String()
+	}
+	if l.OnExceed == Warn {
+		l.ID += "_warn"
+	}
+	l.Counter = descriptor.Sum(l.Algorithm.String(), period, strconv.Itoa(rival))
+}
+
+// FollowsCalendar reports whether Window has to be asked, rather than Meter.Window taken as it is.
+func (l *Limit) FollowsCalendar() bool {
+	return l.Algorithm.HasWindows() && (l.Period.Zone != nil || l.Period.months() > 0)
+}
+
+// Window is the calendar window that holds now, for an account with that billing day (0 for none).
+func (l *Limit) Window(now algorithms.Micros, anchorDay int) algorithms.Window {
+	return l.Period.calendar(now, anchorDay)
+}
+
+// Blocks reports whether exceeding the limit can stop a call.
+func (l *Limit) Blocks() bool {
+	return l.OnExceed != Warn && !l.Node.Shadow && (l.Penalty == nil || !l.Penalty.Challenge)
+}
+
+// AppendRate appends the words "100 per minute" for that amount.
+func (l *Limit) AppendRate(to []byte, amount uint64) []byte {
+	switch {
+	case l.Unlimited:
+		return append(to, "unlimited"...)
+	case l.Algorithm == Concurrency:
+		return append(strconv.AppendUint(to, amount, 10), " at once"...)
+	}
+	return append(append(strconv.AppendUint(to, amount, 10), " per "...), l.Period.String()...)
+}
+
+// Rate is the limit's own size in words.
+func (l *Limit) Rate() string { return string(l.AppendRate(nil, uint64(l.Meter.Limit))) }
+
+// Notes lists what else a client should know of the limit.
+func (l *Limit) Notes() (notes []string) {
+	note := func(applies bool, format string, args ...any) {
+		if applies {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
+	}
+	note(l.Meter.Burst != l.Meter.Limit, "bursts of %.0f", l.Meter.Burst)
+	note(l.Period.Zone != nil, "in %v time", l.Period.Zone)
+	note(l.Hold > 0, "each held at most %v", l.Hold)
+	note(l.Meter.Kind == algorithms.AdaptiveWindow, "adapts from %v%% to %v%%", l.Meter.MinPercent, l.Meter.MaxPercent)
+	note(l.Node.Shadow, "not enforced")
+	note(l.OnExceed == Warn, "only warns")
+	note(l.OnExceed == Delay, "delays up to %v", l.MaxDelay)
+	if p := l.Penalty; p != nil {
+		note(p.Challenge, "then a challenge")
+		note(!p.Challenge, "then a ban of %v", p.For)
+		note(p.DoubleUpTo > p.For, "doubling up to %v", p.DoubleUpTo)
+	}
+	return notes
+}
+
+// String describes the limit in words.
+func (l *Limit) String() string {
+	parts := []string{l.Rate()}
+	if !l.Unlimited && cmp.Or(l.Algorithm, Concurrency) != Concurrency {
+		parts = append(parts, l.Algorithm.String())
+	}
+	return strings.Join(append(parts, l.Notes()...), ", ")
+}

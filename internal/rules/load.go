@@ -1,0 +1,160 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+// The kinds of map in a rule file, as messages name them.
+const (
+	inDomain      = "a domain"
+	inDescriptor  = "a descriptor"
+	inLimit       = "a rate_limit"
+	inReplaces    = "an item of replaces"
+	inPenalty     = "penalty"
+	inAdaptive    = "adaptive"
+	inExempt      = "an item of exempt"
+	inCost        = "an item of costs"
+	inHTTP        = "http"
+	inHTTPPattern = "a descriptor of http"
+	inHTTPEntry   = "an entry of http"
+)
+
+// Schema lists every field of a rule file.
+var Schema = yamlfile.Schema{
+	// Envoy Gateway's dumps have a name, which means nothing here.
+	inDomain: {"domain", "descriptors", "shard_by", "on_store_failure", "default_plan", "plan_by", "help_url", "exempt", "costs", "http", "name"},
+	inDescriptor: {
+		"key", "value", "descriptors", "rate_limit", "rate_limits", "plans",
+		"shadow_mode", "quota_mode", "share_threshold", "detailed_metric", "value_to_metric", "metadata",
+	},
+	inLimit: {
+		"name", "unit", "unit_multiplier", "requests_per_unit", "unlimited", "replaces", "algorithm", "burst", "time_zone",
+		"max", "hold", "charge", "on_store_failure", "on_exceed", "max_delay", "penalty", "adaptive", "sync",
+	},
+	inReplaces:    {"name"},
+	inPenalty:     {"action", "for", "double_up_to"},
+	inAdaptive:    {"min", "max"},
+	inExempt:      {"key", "value", "cidr"},
+	inCost:        {"key", "value", "cost"},
+	inHTTP:        {"descriptors", "trusted_proxies", "ipv6_prefix"},
+	inHTTPPattern: {"entries", "unless"},
+	inHTTPEntry:   {"key", "header", "cookie", "from", "value", "default"},
+}
+
+// Options are the same for every load of a daemon.
+type Options struct {
+	Secrets   *descriptor.Secrets
+	OnFailure store.FailurePolicy // where the rules do not say
+	// Lenient reads a folder as envoyproxy/ratelimit does: files of any name,
+	// none at all, and only a warning for a field in the wrong place.
+	Lenient bool
+}
+
+type loader struct {
+	yamlfile.Reader
+	options Options
+	domains map[string][]yamlfile.Fields
+}
+
+func newLoader(options Options) *loader {
+	return &loader{yamlfile.Reader{Schema: Schema, Lenient: options.Lenient}, options, map[string][]yamlfile.Fields{}}
+}
+
+// Load reads files and folders as one set. A bad set's error is a yamlfile.Problems.
+func Load(options Options, paths ...string) (*Set, error) {
+	l := newLoader(options)
+	for _, path := range paths {
+		files, err := listFiles(path, options.Lenient)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			l.add(l.File(file.path))
+		}
+	}
+	return l.finish(strings.Join(paths, ", "))
+}
+
+// Parse is Load for text in memory.
+func Parse(options Options, name string, text []byte) (*Set, error) {
+	l := newLoader(options)
+	l.add(l.Documents(name, text))
+	return l.finish(name)
+}
+
+func (l *loader) add(documents []yamlfile.Value) {
+	for _, document := range documents {
+		fields := document.Fields(inDomain)
+		domain := fields.Need("domain", "api")
+		name := domain.Text()
+		if name == "" && domain.Present() {
+			domain.Fail("domain must not be empty")
+		}
+		l.domains[name] = append(l.domains[name], fields)
+	}
+}
+
+func (l *loader) finish(source string) (*Set, error) {
+	set := &Set{Domains: map[string]*Domain{}}
+	for _, name := range slices.Sorted(maps.Keys(l.domains)) {
+		set.Domains[name] = l.readDomain(name, l.domains[name])
+	}
+	if err := l.Err(); err != nil {
+		return nil, err
+	}
+	if len(set.Domains) == 0 && !l.Lenient {
+		return nil, fmt.Errorf("%s holds no rules: a rule file ends in .yaml, .yml or .json and has a domain", source)
+	}
+	set.Warnings = l.Warnings
+	return set, nil
+}
+
+type ruleFile struct {
+	path string
+	info fs.FileInfo
+}
+
+// TestSuffix ends the name of a file of rule tests, which may lie beside the rules.
+const TestSuffix = "_test.yaml"
+
+// listFiles follows symbolic links and skips hidden names, so that it sees
+// each file of a Kubernetes ConfigMap once.
+func listFiles(root string, anyName bool) (files []ruleFile, err error) {
+	var visit func(path string, ancestors []fs.FileInfo) error
+	visit = func(path string, ancestors []fs.FileInfo) error {
+		wanted := path == root || anyName ||
+			slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) && !strings.HasSuffix(path, TestSuffix)
+		info, err := os.Stat(path)
+		if err != nil || !info.IsDir() {
+			if wanted && err == nil {
+				files = append(files, ruleFile{path, info})
+			} else if wanted {
+				return fmt.Errorf("read the rules: %w", err)
+			}
+			return nil
+		}
+		if slices.ContainsFunc(ancestors, func(ancestor fs.FileInfo) bool { return os.SameFile(ancestor, info) }) {
+			return nil
+		}
+		entries, err := os.ReadDir(path)
+		for _, entry := range entries {
+			if !strings.HasPrefix(entry.Name(), ".") {
+				err = cmp.Or(err, visit(filepath.Join(path, entry.Name()), append(ancestors, info)))
+			}
+		}
+		return err
+	}
+	err = visit(root, nil)
+	return files, err
+}

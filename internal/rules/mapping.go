@@ -1,0 +1,209 @@
+package rules
+
+import (
+	"cmp"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+// Request is what a gateway or its log tells of an HTTP request.
+type Request struct {
+	Peer        netip.Addr // invalid if a log does not say
+	Method, URI string
+	Header      http.Header
+}
+
+// Mapping makes descriptors of HTTP requests: a domain's http section.
+type Mapping struct {
+	// Headers are the canonical names of the headers that it may read.
+	Headers []string
+
+	domain     *Domain
+	proxies    []netip.Prefix
+	ipv6Prefix int
+	patterns   []pattern
+}
+
+type pattern struct {
+	unless  string // a key whose presence in an earlier descriptor drops this one
+	entries []source
+}
+
+type source struct {
+	key, fallback string
+	read          func(*Request) string
+}
+
+func newMapping(d *Domain) *Mapping {
+	return &Mapping{Headers: []string{"X-Forwarded-For", "User-Agent", "Cookie"}, domain: d, ipv6Prefix: 64}
+}
+
+// GuessMapping is for rules with no http section. It makes each of their
+// descriptors whose keys all have an obvious meaning, and is nil if there is none.
+func (d *Domain) GuessMapping() *Mapping {
+	m := newMapping(d)
+	obvious := map[string]func(*Request) string{
+		"remote_address": func(r *Request) string { return m.addressOf(r, "remote_address") },
+		"user_agent":     func(r *Request) string { return r.Header.Get("User-Agent") },
+		"method":         methodOf, "access": accessOf, "endpoint": pathOf, "path": pathOf,
+	}
+	made := map[string]bool{}
+	for node := range d.Nodes() {
+		p, keys := pattern{}, ""
+		for _, step := range node.Path() {
+			p.entries, keys = append(p.entries, source{key: step.Key, read: obvious[step.Key]}), keys+step.Key+","
+		}
+		if node.Counts && !made[keys] && !slices.ContainsFunc(p.entries, func(s source) bool { return s.read == nil }) {
+			m.patterns, made[keys] = append(m.patterns, p), true
+		}
+	}
+	if m.patterns == nil {
+		return nil
+	}
+	return m
+}
+
+func readMapping(fields yamlfile.Fields, d *Domain) *Mapping {
+	m := newMapping(d)
+	m.proxies = readNetworks(fields.Get("trusted_proxies"))
+	if bits := fields.Get("ipv6_prefix"); bits.Present() {
+		m.ipv6Prefix = int(bits.Whole(1, 128))
+	}
+	var keys []string
+	for _, item := range fields.Need("descriptors", "[{entries: [{key: remote_address, from: address}]}]").List() {
+		descriptorFields := item.Fields(inHTTPPattern)
+		p := pattern{unless: descriptorFields.Get("unless").Text()}
+		if p.unless != "" && !slices.Contains(keys, p.unless) {
+			descriptorFields.Get("unless").Fail("no descriptor above this one has the key %q", p.unless)
+		}
+		for _, entry := range descriptorFields.Get("entries").List() {
+			s := m.readSource(entry.Fields(inHTTPEntry), fields.Get("trusted_proxies"))
+			p.entries, keys = append(p.entries, s), append(keys, s.key)
+		}
+		if len(p.entries) == 0 || len(p.entries) > MaxEntries {
+			item.Fail("a descriptor needs from 1 to %d entries, such as entries: [{key: account, header: x-account}]", MaxEntries)
+		}
+		m.patterns = append(m.patterns, p)
+	}
+	return m
+}
+
+func (m *Mapping) readSource(fields yamlfile.Fields, proxies yamlfile.Value) source {
+	s := source{key: fields.Need("key", accountKey).Text(), fallback: fields.Get("default").Text()}
+	var readers []func(*Request) string
+	if name := http.CanonicalHeaderKey(fields.Get("header").Text()); name != "" {
+		m.Headers = append(m.Headers, name)
+		readers = append(readers, func(r *Request) string { return r.Header.Get(name) })
+	}
+	if name := fields.Get("cookie").Text(); name != "" {
+		readers = append(readers, func(r *Request) string {
+			if cookie, err := (&http.Request{Header: r.Header}).Cookie(name); err == nil {
+				return cookie.Value
+			}
+			return ""
+		})
+	}
+	if value := fields.Get("value").Text(); value != "" {
+		readers = append(readers, func(*Request) string { return value })
+	}
+	if from := fields.Get("from"); from.Present() {
+		choice := from.Choice("method", "access", "path", "address")
+		readers = append(readers, []func(*Request) string{
+			methodOf, accessOf, pathOf,
+			func(r *Request) string { return m.addressOf(r, s.key) },
+		}[choice])
+		if choice == 3 && !proxies.Present() {
+			from.Warn("without trusted_proxies the address is that of the gateway itself, so all of its clients share a counter")
+		}
+	}
+	if len(readers) != 1 {
+		fields.Fail("an entry takes its value from exactly one of header, cookie, from and value")
+		return s
+	}
+	s.read = readers[0]
+	return s
+}
+
+// Descriptors maps the request. As in Envoy, a descriptor with an entry that has no value is left out.
+func (m *Mapping) Descriptors(r *Request) (all []descriptor.Descriptor) {
+	for _, p := range m.patterns {
+		if p.unless != "" && slices.ContainsFunc(all, func(d descriptor.Descriptor) bool { _, ok := d.Find(p.unless); return ok }) {
+			continue
+		}
+		made := make(descriptor.Descriptor, 0, len(p.entries))
+		for _, s := range p.entries {
+			value := cmp.Or(s.read(r), s.fallback)
+			if value == "" {
+				break
+			}
+			made = append(made, descriptor.Entry{Key: s.key, Value: value})
+		}
+		if len(made) == len(p.entries) {
+			all = append(all, made)
+		}
+	}
+	return all
+}
+
+func methodOf(r *Request) string { return strings.ToUpper(r.Method) }
+
+func accessOf(r *Request) string {
+	if slices.Contains([]string{"GET", "HEAD", "OPTIONS"}, methodOf(r)) {
+		return "read"
+	}
+	return "write"
+}
+
+// pathOf gives one spelling to all that a server would route alike, such as //login and /%6cogin?x.
+func pathOf(r *Request) string {
+	text := r.URI
+	if end := strings.IndexAny(text, "?#"); end >= 0 {
+		text = text[:end]
+	}
+	if _, rest, absolute := strings.Cut(text, "://"); absolute && !strings.HasPrefix(text, "/") {
+		_, text, _ = strings.Cut(rest, "/")
+	}
+	if plain, err := url.PathUnescape(text); err == nil {
+		text = plain
+	}
+	return path.Clean("/" + text)
+}
+
+// addressOf walks X-Forwarded-For from the right for as long as the hop that wrote it is trusted.
+func (m *Mapping) addressOf(r *Request, key string) string {
+	client := r.Peer.Unmap().WithZone("")
+	hops := strings.Join(r.Header["X-Forwarded-For"], ",")
+	for hops != "" && (!client.IsValid() || covers(m.proxies, host(client))) {
+		cut := strings.LastIndexByte(hops, ',')
+		hop := ParseAddress(strings.TrimSpace(hops[cut+1:]))
+		if !hop.IsValid() {
+			break
+		}
+		client, hops = hop, hops[:max(0, cut)]
+	}
+	if !client.IsValid() {
+		return ""
+	}
+	// An exempt host keeps its own address, since its whole prefix may not be exempt.
+	if client.Is4() || m.domain.Exempts(descriptor.Descriptor{{Key: key, Value: client.String()}}) {
+		return client.String()
+	}
+	return netip.PrefixFrom(client, m.ipv6Prefix).Masked().String()
+}
+
+// ParseAddress reads an address with or without a port. It is invalid if the text is neither.
+func ParseAddress(text string) netip.Addr {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(text)
+		address = withPort.Addr()
+	}
+	return address.Unmap().WithZone("")
+}

@@ -1,0 +1,162 @@
+// Package rules reads, checks, matches and reloads rule files. A loaded Set is immutable.
+package rules
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+// Set is every loaded domain.
+type Set struct {
+	Domains  map[string]*Domain
+	Warnings yamlfile.Problems
+}
+
+// Names lists the domains in order.
+func (s *Set) Names() []string { return slices.Sorted(maps.Keys(s.Domains)) }
+
+// Domain returns a domain, or an error that names those there are.
+func (s *Set) Domain(name string) (*Domain, error) {
+	if domain := s.Domains[name]; domain != nil {
+		return domain, nil
+	}
+	return nil, fmt.Errorf("there is no domain %q; the domains are: %s", descriptor.Printable(name), strings.Join(s.Names(), ", "))
+}
+
+// Choose is Domain, where no name means the only domain.
+func (s *Set) Choose(name string) (*Domain, error) {
+	if names := s.Names(); name == "" && len(names) == 1 {
+		name = names[0]
+	} else if name == "" {
+		return nil, fmt.Errorf("say which domain; the rules have: %s", strings.Join(names, ", "))
+	}
+	return s.Domain(name)
+}
+
+// CountLimits is how many limits the set holds.
+func (s *Set) CountLimits() (count int) {
+	for _, domain := range s.Domains {
+		for range domain.Limits() {
+			count++
+		}
+	}
+	return count
+}
+
+// Domain is one tree of rules.
+type Domain struct {
+	Name        string
+	ShardBy     string
+	PlanBy      string // the key whose value holds a plan
+	DefaultPlan string
+	Plans       []string // in the order first written
+	HelpURL     string
+	OnFailure   store.FailurePolicy
+	HTTP        *Mapping
+	Root        Node
+
+	// What the domain's limits use, so that calls can skip the rest.
+	Delays, Replaces bool
+	HasAccountTerms  bool // plans, or months that a billing day can move
+
+	exempt []entryTest
+	costs  []entryTest
+}
+
+// entryTest picks entries by key, and by value or address if those are given.
+type entryTest struct {
+	key      string
+	value    glob
+	networks []netip.Prefix
+	cost     uint64
+}
+
+// Node is one descriptor of a rule file.
+type Node struct {
+	descriptor.Entry // an empty Value matches any
+	Parent           *Node
+	Children         []*Node
+	Position         yamlfile.Position
+	// Label is the path to the node. It is safe to show: a secret value is replaced by its position.
+	Label string
+
+	// Counts reports that the node has a limit that is not unlimited, in some plan.
+	Counts bool
+
+	Shadow, Quota                 bool
+	DetailedMetric, ValueToMetric bool
+	ShowsValues                   bool // by its own detailed_metric, or value_to_metric on its path
+	SharesThreshold               bool
+	Metadata                      *structpb.Struct
+
+	limits     []*Limit            // without a plan
+	planLimits map[string][]*Limit // limits, then those of the plan
+	pattern    glob                // of the value, or of key_value if the key has a wildcard
+	exact      map[descriptor.Entry]*Node
+	wildcards  []*Node
+}
+
+// LimitsFor returns the limits that apply under a plan.
+func (n *Node) LimitsFor(plan string) []*Limit {
+	if n.planLimits != nil {
+		return n.planLimits[plan]
+	}
+	return n.limits
+}
+
+// HasPlans reports whether the node's limits depend on the plan.
+func (n *Node) HasPlans() bool { return n.planLimits != nil }
+
+// IsWildcard reports whether the node's key or value holds a "*".
+func (n *Node) IsWildcard() bool { return n.pattern != nil }
+
+// Path lists the nodes from the top level down to n.
+func (n *Node) Path() []*Node {
+	if n.Parent == nil {
+		return nil
+	}
+	return append(n.Parent.Path(), n)
+}
+
+// Nodes yields the domain's nodes in file order.
+func (d *Domain) Nodes() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) { d.Root.walk(yield) }
+}
+
+func (n *Node) walk(yield func(*Node) bool) bool {
+	for _, child := range n.Children {
+		if !yield(child) || !child.walk(yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// Limits yields each of the domain's limits once, in file order.
+func (d *Domain) Limits() iter.Seq[*Limit] {
+	return func(yield func(*Limit) bool) {
+		for node := range d.Nodes() {
+			all := node.limits
+			for _, plan := range d.Plans {
+				if limits := node.planLimits[plan]; limits != nil {
+					all = slices.Concat(all, limits[len(node.limits):])
+				}
+			}
+			for _, limit := range all {
+				if !yield(limit) {
+					return
+				}
+			}
+		}
+	}
+}
