@@ -1,0 +1,98 @@
+package limiter
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+)
+
+// MaxItems bounds the descriptors of a call.
+const MaxItems = 1000
+
+// InvalidError is a mistake of the caller's.
+type InvalidError string
+
+func (e InvalidError) Error() string { return string(e) }
+
+func invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
+
+// Intent is what a call wants.
+type Intent uint8
+
+// The intents.
+const (
+	Spend   Intent = iota
+	Reserve        // Spend that also takes concurrency slots
+	Look           // would Spend pass?
+	Inspect        // read every counter, even of an exempt call, and decide nothing
+)
+
+// Call is one question.
+type Call struct {
+	Domain    string
+	Items     []Item
+	Cost      uint64 // 0 if not stated
+	Intent    Intent
+	RequestID string // makes a retry safe
+	// ReturnDelay hands a delay to the caller instead of sleeping through it.
+	ReturnDelay bool
+}
+
+// Item is one descriptor of a call.
+type Item struct {
+	Descriptor descriptor.Descriptor
+	// Cost, if HasCost, is usage that may already have happened. 0 only looks.
+	Cost    uint64
+	HasCost bool
+	Refund  bool
+	// Override, if set, stands in for the rules.
+	Override *Override
+}
+
+// Override is a limit that comes with the call.
+type Override struct {
+	Amount uint32
+	Period rules.Period
+}
+
+// NewCall asks about descriptors at the default cost.
+func NewCall(domain string, descriptors ...descriptor.Descriptor) *Call {
+	call := &Call{Domain: domain, Items: make([]Item, len(descriptors))}
+	for i, d := range descriptors {
+		call.Items[i].Descriptor = d
+	}
+	return call
+}
+
+// Find returns the first entry with the key in any of the call's descriptors.
+func (c *Call) Find(key string) (descriptor.Entry, bool) {
+	for i := range c.Items {
+		if entry, ok := c.Items[i].Descriptor.Find(key); ok {
+			return entry, true
+		}
+	}
+	return descriptor.Entry{}, false
+}
+
+// validate looks only at structure: no value, which an end user may have chosen, is ever an error.
+func (c *Call) validate() error {
+	switch {
+	case c.Domain == "":
+		return invalid("the domain must not be empty")
+	case len(c.Items) == 0:
+		return invalid("the list of descriptors must not be empty")
+	case len(c.Items) > MaxItems:
+		return invalid("a call has at most %d descriptors", MaxItems)
+	}
+	for i := range c.Items {
+		switch entries := c.Items[i].Descriptor; {
+		case len(entries) > rules.MaxEntries:
+			return invalid("descriptor %d has more than %d entries", i+1, rules.MaxEntries)
+		case slices.ContainsFunc(entries, func(e descriptor.Entry) bool { return e.Key == "" }):
+			return invalid("descriptor %d has an entry with an empty key", i+1)
+		}
+	}
+	return nil
+}
