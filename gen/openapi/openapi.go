@@ -1,0 +1,9 @@
+// Package openapi holds the generated description of the native API's HTTP form.
+package openapi
+
+import _ "embed" // for Document
+
+// Document is OpenAPI 2.0, as JSON.
+//
+//go:embed ratelimitd.swagger.json
+var Document []byte

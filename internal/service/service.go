@@ -1,0 +1,53 @@
+// Package service holds the transports: Envoy's RateLimitService, the native
+// API and HTTP. It turns wire types into the limiter's and back.
+package service
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+)
+
+// Ceilings on what a caller may send. Envoy's largest header is 8 MiB.
+const (
+	MaxMessageSize = 32 << 20
+	MaxBodySize    = 4 << 20
+)
+
+// Service decides calls for every transport.
+type Service struct {
+	Limiter   *limiter.Limiter
+	Replies   Replies
+	Observers []limiter.Observer
+}
+
+// decide returns errors as gRPC statuses.
+func (s *Service) decide(ctx context.Context, call *limiter.Call, v *limiter.Verdict) error {
+	started := time.Now()
+	err := s.Limiter.Decide(ctx, call, v)
+	event := limiter.Event{Call: call, Verdict: v, Err: err, Started: started, Took: time.Since(started)}
+	for _, observer := range s.Observers {
+		observer.Observe(ctx, event)
+	}
+	return asStatus(err)
+}
+
+// asStatus is the one place that chooses error codes.
+func asStatus(err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, mistake := errors.AsType[limiter.InvalidError](err); mistake || errors.Is(err, store.ErrBadCursor) {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	if errors.Is(err, store.ErrUnavailable) || errors.Is(err, limiter.ErrNoRules) {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	return status.FromContextError(err).Err()
+}
