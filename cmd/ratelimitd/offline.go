@@ -1,0 +1,214 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ratelimitd/ratelimitd/config"
+	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
+	"github.com/ratelimitd/ratelimitd/internal/describe"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/replay"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/ruletest"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+// ruleFlags are those of commands that read rules themselves.
+type ruleFlags struct {
+	path      string
+	shownKeys []string
+}
+
+func addRuleFlags(command *cobra.Command, fallback string) *ruleFlags {
+	f := &ruleFlags{}
+	command.Flags().StringVar(&f.path, "rules", "", "rule `file` or folder"+fallback)
+	shownKeysFlag(command.Flags(), &f.shownKeys)
+	return f
+}
+
+func (f *ruleFlags) secrets() *descriptor.Secrets { return descriptor.NewSecrets(f.shownKeys, "") }
+
+func (f *ruleFlags) load(path string) (*rules.Set, error) {
+	if path == "" {
+		return rules.Parse(rules.Options{Secrets: f.secrets()}, config.ExampleName, config.Example)
+	}
+	return rules.Load(rules.Options{Secrets: f.secrets()}, path)
+}
+
+func validateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "validate PATH...", Short: "Check rule files or folders, each as serve would load it", Args: takes(1, -1),
+		RunE: func(command *cobra.Command, paths []string) (verdict error) {
+			for _, path := range paths {
+				set, err := rules.Load(rules.Options{Secrets: descriptor.NewSecrets(descriptor.DefaultShownKeys, "")}, path)
+				if err != nil {
+					command.PrintErrln(err)
+					verdict = errNo
+					continue
+				}
+				for _, warning := range set.Warnings {
+					command.PrintErrf("%s: warning: %s\n", warning.Position, warning.Message)
+				}
+				command.Printf("%s: ok, %s in %s\n", path, count(set.CountLimits(), "limit"), count(len(set.Domains), "domain"))
+			}
+			return verdict
+		},
+	}
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func explainCommand() *cobra.Command {
+	command := &cobra.Command{Use: "explain DOMAIN DESCRIPTOR...", Short: "Show which rule a descriptor matches, or why none does", Args: takes(2, -1)}
+	flags, daemon := addRuleFlags(command, " (default: ask the daemon)"), addAdminFlags(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		asked, err := descriptor.ParseAll(args[1:])
+		if err != nil {
+			return err
+		}
+		explain := func(d descriptor.Descriptor) (*pb.ExplainResponse, error) {
+			return call(command, daemon, pb.AdminServiceClient.Explain, &pb.ExplainRequest{Domain: args[0], Entries: entryMessages(d)})
+		}
+		if flags.path != "" {
+			set, err := flags.load(flags.path)
+			if err != nil {
+				return err
+			}
+			domain, err := set.Domain(args[0])
+			if err != nil {
+				return err
+			}
+			explain = func(d descriptor.Descriptor) (*pb.ExplainResponse, error) {
+				return &pb.ExplainResponse{Lines: domain.Explain(d, flags.secrets())}, nil
+			}
+		}
+		for _, d := range asked {
+			answer, err := explain(d)
+			if err != nil {
+				return err
+			}
+			daemon.print(command, answer, func() { command.Println(strings.Join(answer.GetLines(), "\n  ")) })
+		}
+		return nil
+	}
+	return command
+}
+
+func testCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "test PATH...", Short: "Run tests of your rules on a virtual clock", Args: takes(1, -1),
+		Long: "Run tests of your rules on a virtual clock. In a folder, each *" + rules.TestSuffix + " is run.\nThe exit code is 1 if a test fails, and 2 if a file is wrong.",
+		RunE: func(command *cobra.Command, paths []string) error {
+			results, err := ruletest.Run(command.Context(), paths...)
+			if err != nil {
+				return err
+			}
+			failed := 0
+			for _, result := range results {
+				if result.Failure == (yamlfile.Problem{}) {
+					command.Printf("ok    %s\n", result.Name)
+					continue
+				}
+				command.Printf("FAIL  %s\n      %s\n", result.Name, result.Failure)
+				failed, err = failed+1, errNo
+			}
+			command.Printf("%d passed, %d failed\n", len(results)-failed, failed)
+			return err
+		},
+	}
+}
+
+func replayCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "replay ACCESS_LOG --rules NEW", Short: "Run an access log through rules, to see whom they would deny", Args: takes(1, 1),
+		Long: "Run an Envoy or nginx access log (text or JSON lines, plain or gzip; - for standard input)\nthrough rules, on the log's own clock, to see whom they would deny.",
+	}
+	flags := addRuleFlags(command, "")
+	against := command.Flags().String("against", "", "the present rule `file` or folder, to compare with")
+	domain := command.Flags().String("domain", "", "the `domain` to ask, if the rules have several")
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		if flags.path == "" {
+			return errors.New("say which rules to try with --rules")
+		}
+		progress := newProgress(command, "lines read")
+		options := replay.Options{Domain: *domain, Secrets: flags.secrets(), Progress: progress.show}
+		if options.Rules, err = flags.load(flags.path); err == nil && *against != "" {
+			options.Against, err = flags.load(*against)
+		}
+		if err != nil {
+			return err
+		}
+		log, err := open(args[0])
+		if err != nil {
+			return err
+		}
+		defer log.Close()
+		report, err := replay.Run(command.Context(), log, options)
+		progress.end()
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			err = json.NewEncoder(command.OutOrStdout()).Encode(report)
+		} else {
+			report.Print(command.OutOrStdout())
+		}
+		if err == nil && report.Lines == report.Unreadable {
+			return errors.New("no line of the log could be read")
+		}
+		return err
+	}
+	return command
+}
+
+func open(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(path)
+}
+
+func describeCommand() *cobra.Command {
+	command := &cobra.Command{Use: "describe [DOMAIN...]", Short: "Write the plans and limits for your API's documentation"}
+	flags, headers := addRuleFlags(command, " (default: the embedded example)"), headersFlag(command.Flags())
+	format := command.Flags().String("format", "markdown", "`format`: markdown or openapi")
+	command.RunE = func(command *cobra.Command, names []string) error {
+		set, err := flags.load(flags.path)
+		if err != nil {
+			return err
+		}
+		if len(names) == 0 {
+			names = set.Names()
+		}
+		domains := make([]*rules.Domain, len(names))
+		for i, name := range names {
+			if domains[i], err = set.Domain(name); err != nil {
+				return err
+			}
+		}
+		style, err := headers()
+		switch {
+		case err != nil:
+			return err
+		case *format == "openapi":
+			return describe.OpenAPI(command.OutOrStdout(), domains, style)
+		case *format != "markdown":
+			return errors.New("--format is markdown or openapi")
+		}
+		describe.Markdown(command.OutOrStdout(), domains)
+		return nil
+	}
+	return command
+}

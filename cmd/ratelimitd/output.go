@@ -1,0 +1,149 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
+)
+
+// jsonLine is stable from run to run, which protojson's own spacing is not.
+func jsonLine(message proto.Message, withDefaults bool) string {
+	encoded, _ := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: withDefaults}.Marshal(message) // it was just decoded
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, encoded)
+	return compact.String()
+}
+
+// print shows an answer as JSON, or else for a person.
+func (r *remote) print(command *cobra.Command, answer proto.Message, forPerson func()) {
+	if r.json {
+		command.Println(jsonLine(answer, true))
+	} else {
+		forPerson()
+	}
+}
+
+func printTable(command *cobra.Command, heading string, rows []string) {
+	table := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, strings.Join(append([]string{heading}, rows...), "\n"))
+	_ = table.Flush()
+}
+
+func roundedUp(duration *durationpb.Duration) time.Duration {
+	return (duration.AsDuration() + time.Second - 1).Truncate(time.Second)
+}
+
+func printResults(command *cobra.Command, results []*pb.Result) {
+	var rows []string
+	for _, r := range results {
+		var notes []string
+		if r.GetOutcome() != pb.Outcome_OUTCOME_ALLOWED {
+			notes = append(notes, strings.ToLower(strings.TrimPrefix(r.GetOutcome().String(), "OUTCOME_")))
+		}
+		if r.GetFactor() != 1 {
+			notes = append(notes, fmt.Sprintf("adaptive factor %v", r.GetFactor()))
+		}
+		rows = append(rows, strings.TrimSpace(fmt.Sprintf("%s\t%s\t%d\t%d\t%v\t%s",
+			r.GetRule(), r.GetRate(), r.GetUsed(), r.GetRemaining(), roundedUp(r.GetResetAfter()), strings.Join(notes, ", "))))
+	}
+	if rows == nil {
+		command.Println("no limit applies")
+		return
+	}
+	printTable(command, "RULE\tLIMIT\tUSED\tLEFT\tRESET", rows)
+}
+
+func banText(ban *pb.Ban) string {
+	text := "banned"
+	if ban.GetChallenge() {
+		text = "challenged"
+	}
+	return text + " until " + ban.GetUntil().AsTime().Format(time.RFC3339)
+}
+
+const degradedNote = "Redis did not answer, so these are this replica's own figures"
+
+func (r *remote) printUsage(command *cobra.Command, usage *pb.GetUsageResponse) {
+	r.print(command, usage, func() {
+		if usage.GetUnknownPlan() != "" {
+			command.Printf("the stored plan %q is no longer in the rules\n", usage.GetUnknownPlan())
+		}
+		if usage.GetPlan() != "" {
+			command.Println("plan:", usage.GetPlan())
+		}
+		if usage.GetBan() != nil {
+			command.Println(banText(usage.GetBan()))
+		}
+		if usage.GetDegraded() {
+			command.Println(degradedNote)
+		}
+		printResults(command, usage.GetResults())
+	})
+}
+
+const recordHeading = "DOMAIN\tDESCRIPTOR\tTERMS"
+
+func recordRow(record *pb.Record) string {
+	var terms []string
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			terms = append(terms, fmt.Sprintf(format, args...))
+		}
+	}
+	sized := func(o *pb.Override) (text string) {
+		if text = fmt.Sprint(o.GetAmount()); o.GetBurst() != 0 {
+			text += fmt.Sprintf(" with burst %d", o.GetBurst())
+		}
+		if o.GetExpires() != nil {
+			text += " until " + o.GetExpires().AsTime().Format(time.RFC3339)
+		}
+		return text
+	}
+	add(record.GetPlan() != "", "plan %s", record.GetPlan())
+	add(record.GetPlanUnknown(), "which is no longer in the rules")
+	add(record.GetAnchorDay() != 0, "anchor day %d", record.GetAnchorDay())
+	for _, o := range record.GetOverrides() {
+		add(true, "%s limit %s", o.GetLimit(), sized(o))
+	}
+	for _, o := range record.GetTopUps() {
+		add(true, "%s limit +%s", o.GetLimit(), sized(o))
+	}
+	add(record.GetBan() != nil, "%s", banText(record.GetBan()))
+	add(terms == nil, "none")
+	return record.GetDomain() + "\t" + entriesText(record.GetEntries()) + "\t" + strings.Join(terms, ", ")
+}
+
+// progress counts on standard error, at most once a second, so that quick work shows nothing.
+type progress struct {
+	command *cobra.Command
+	what    string
+	last    time.Time
+	shown   bool
+}
+
+func newProgress(command *cobra.Command, what string) *progress {
+	return &progress{command: command, what: what, last: time.Now()}
+}
+
+func (p *progress) show(done int) {
+	if time.Since(p.last) >= time.Second {
+		p.command.PrintErrf("\r%d %s", done, p.what)
+		p.last, p.shown = time.Now(), true
+	}
+}
+
+func (p *progress) end() {
+	if p.shown {
+		p.command.PrintErrln()
+	}
+}

@@ -1,0 +1,234 @@
+// Package daemon puts the parts together, serves them, and stops them in order.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/ratelimitd/ratelimitd/config"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/service"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/telemetry"
+)
+
+const (
+	finishCallsFor = 10 * time.Second
+	writeBackFor   = 5 * time.Second
+)
+
+// Daemon is one replica. Its exported fields may be added to between New and Run.
+type Daemon struct {
+	Service *service.Service
+	Store   store.Store
+	Metrics *telemetry.Metrics
+	// OnLoad is told of each load of the rules.
+	OnLoad []func(*rules.Set, error)
+	// Conditions must all hold for the daemon to be ready.
+	Conditions []func() bool
+
+	settings Settings
+	secrets  *descriptor.Secrets
+	activity *telemetry.Activity
+	tracer   *telemetry.Tracer
+	health   *health.Server
+	servers  []server
+
+	draining, rulesRefused atomic.Bool
+	rulesLoaded            atomic.Int64 // when, in Unix nanoseconds
+}
+
+// New opens the store. Nothing listens until Run, which must follow.
+func New(ctx context.Context, settings Settings) (*Daemon, error) {
+	secrets, logger := descriptor.NewSecrets(settings.ShownKeys, settings.FingerprintKey), settings.Logger
+	settings.Rules.Secrets, settings.Limiter.Secrets = secrets, secrets
+	d := &Daemon{
+		settings: settings, secrets: secrets, Metrics: telemetry.NewMetrics(secrets),
+		activity: &telemetry.Activity{Logger: logger, Secrets: secrets}, health: health.NewServer(),
+	}
+	d.OnLoad = append(d.OnLoad, d.Metrics.Loaded)
+	d.Service = &service.Service{Replies: settings.Replies, Observers: []limiter.Observer{d.Metrics, d.activity}}
+	var err error
+	if settings.Tracing.Enabled {
+		if d.tracer, err = telemetry.NewTracer(ctx, settings.Tracing, secrets); err != nil {
+			return nil, err
+		}
+		d.Service.Observers = append(d.Service.Observers, d.tracer)
+	}
+
+	if settings.Redis.URL == "" {
+		logger.Info("the store is in memory: counters, plans and bans are this process's own and end with it; use --redis to share and keep them")
+		d.Store = store.NewMemory(settings.MemoryCounters, time.Now)
+	} else {
+		redis.SetLogger(redisLog{logger})
+		settings.Redis.Logger, settings.Redis.OnRoundTrip = logger, d.Metrics.RoundTrip
+		if d.Store, err = store.OpenRedis(ctx, settings.Redis); err != nil {
+			return nil, err
+		}
+	}
+	d.Metrics.WatchStore(d.Store)
+	d.Service.Limiter = limiter.New(d.Store, settings.Limiter)
+	return d, nil
+}
+
+// redisLog demotes go-redis's line for each failed dial; the store logs once for a shard.
+type redisLog struct{ *slog.Logger }
+
+func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
+	l.DebugContext(ctx, fmt.Sprintf(format, args...))
+}
+
+// Ready never depends on Redis, unless a condition says so.
+func (d *Daemon) Ready() bool {
+	ready := !d.draining.Load() && (d.rulesLoaded.Load() != 0 || d.settings.ReadyWithoutRules)
+	for _, holds := range d.Conditions {
+		ready = ready && holds()
+	}
+	return ready
+}
+
+func (d *Daemon) publishHealth() {
+	state := healthpb.HealthCheckResponse_NOT_SERVING
+	if d.Ready() {
+		state = healthpb.HealthCheckResponse_SERVING
+	}
+	for _, name := range append([]string{"", "envoy.service.ratelimit.v3.RateLimitService"}, d.settings.HealthNames...) {
+		d.health.SetServingStatus(name, state)
+	}
+}
+
+func (d *Daemon) apply(set *rules.Set, err error) {
+	for _, tell := range d.OnLoad {
+		tell(set, err)
+	}
+	if d.rulesRefused.Store(err != nil); err != nil {
+		d.settings.Logger.Error("the new rules are refused; the last good ones stay", "problems", err)
+		return
+	}
+	d.Service.Limiter.SetRules(set)
+	d.rulesLoaded.Store(time.Now().UnixNano())
+	d.publishHealth()
+	for _, warning := range set.Warnings {
+		d.settings.Logger.Warn(warning.String())
+	}
+	d.settings.Logger.Info("rules loaded", "domains", len(set.Domains), "limits", set.CountLimits())
+}
+
+// loadRules does the first load, and returns what keeps the rules current.
+func (d *Daemon) loadRules(hangups <-chan os.Signal) (follow func(context.Context), err error) {
+	var set *rules.Set
+	switch s := &d.settings; {
+	case s.Feed != nil:
+		return func(ctx context.Context) { s.Feed(ctx, s.Rules, s.Logger, d.apply) }, nil
+	case s.RulesPath == "":
+		s.Logger.Info("serving the embedded example rules; use --rules for your own")
+		set, err = rules.Parse(s.Rules, config.ExampleName, config.Example)
+		follow = func(context.Context) {}
+	default:
+		watcher := &rules.Watcher{Options: s.Rules, Path: s.RulesPath}
+		set, err = watcher.Load()
+		follow = func(ctx context.Context) { watcher.Run(ctx, hangups, d.apply) }
+	}
+	if err == nil {
+		d.apply(set, nil)
+	}
+	return follow, err
+}
+
+// Run serves until ctx ends or a signal comes. Then it goes unready, drains, writes back and returns.
+func (d *Daemon) Run(ctx context.Context) (err error) {
+	hangups, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
+	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
+	defer signal.Stop(hangups)
+	defer signal.Stop(stops)
+	defer func() { err = errors.Join(err, d.close(ctx)) }()
+
+	followRules, err := d.loadRules(hangups)
+	if err != nil {
+		return err
+	}
+	if err := d.listen(ctx); err != nil {
+		return err
+	}
+	defer tuneCollector()()
+
+	group, running := errgroup.WithContext(ctx)
+	running, stopRunning := context.WithCancel(running)
+	defer stopRunning()
+	d.publishHealth()
+	for _, s := range d.servers {
+		group.Go(func() error { return s.serve(s.listener) })
+	}
+	group.Go(func() error { followRules(running); return nil })
+	group.Go(func() error { d.activity.Run(running); return nil })
+	d.awaitStop(running, stops)
+
+	d.settings.Logger.Info("stopping")
+	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishCallsFor)
+	defer cancel()
+	var stopping sync.WaitGroup
+	for _, s := range d.servers {
+		stopping.Go(func() { s.stop(finishing) })
+	}
+	stopping.Wait()
+	stopRunning()
+	return group.Wait()
+}
+
+// awaitStop goes on serving for a while after SIGTERM, until proxies have seen that the daemon is unready.
+func (d *Daemon) awaitStop(running context.Context, stops <-chan os.Signal) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for drained := (<-chan time.Time)(nil); ; d.publishHealth() {
+		select {
+		case <-ticker.C:
+		case received := <-stops:
+			if d.draining.Swap(true) || received != syscall.SIGTERM {
+				return
+			}
+			d.settings.Logger.Info("draining", "for", d.settings.Drain)
+			drained = time.After(d.settings.Drain)
+		case <-drained:
+			return
+		case <-running.Done():
+			return
+		}
+	}
+}
+
+func (d *Daemon) close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeBackFor)
+	defer cancel()
+	err := d.Store.Close(ctx)
+	if d.tracer != nil {
+		if err := d.tracer.Shutdown(ctx); err != nil {
+			d.settings.Logger.Warn("the last traces were not sent", "error", err)
+		}
+	}
+	return err
+}
+
+func (d *Daemon) status() telemetry.Status {
+	host, _ := os.Hostname()
+	return telemetry.Status{
+		Replica: cmp.Or(host, "this host"), Version: Version(), Shards: d.Store.Health(),
+		RulesRefused: d.rulesRefused.Load(), RulesLoaded: time.Unix(0, d.rulesLoaded.Load()).UTC().Format(time.RFC3339Nano),
+	}
+}

@@ -1,0 +1,68 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/ratelimitd/ratelimitd/internal/certs"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/service"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/telemetry"
+)
+
+// Settings is everything that can be set, by flags or by drop-in mode's translation.
+type Settings struct {
+	Logger *slog.Logger
+
+	// RulesPath is a file or folder. With neither it nor Feed, the example is served.
+	RulesPath string
+	Feed      Feed
+	Rules     rules.Options
+	// ReadyWithoutRules is for a feed that may have nothing to send.
+	ReadyWithoutRules bool
+
+	Redis          store.RedisOptions // in memory if it has no URL
+	MemoryCounters int
+	Limiter        limiter.Options
+	Replies        service.Replies
+
+	// An empty address is not served. GRPCAddr may be unix:PATH.
+	GRPCAddr, HTTPAddr, AdminAddr  string
+	TLS                            certs.Files // its CA is for the decision ports' clients
+	AdminClientCA, AdminToken      string
+	ConnectionAge, ConnectionGrace time.Duration
+	HealthNames                    []string // of gRPC health, besides the standard ones
+	Drain                          time.Duration
+
+	ShownKeys      []string
+	FingerprintKey string
+	Tracing        telemetry.TraceOptions
+}
+
+// Feed sends rules from elsewhere than files to apply, until ctx ends.
+type Feed func(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error))
+
+// Defaults are those of serve.
+func Defaults() Settings {
+	return Settings{
+		Redis:          store.RedisOptions{Prefix: store.DefaultRedisPrefix, Timeout: store.DefaultRedisTimeout},
+		MemoryCounters: store.DefaultMemoryCounters,
+		GRPCAddr:       "127.0.0.1:8081", HTTPAddr: "127.0.0.1:8080", AdminAddr: "127.0.0.1:6070",
+		Drain: 2 * time.Second, ShownKeys: descriptor.DefaultShownKeys,
+	}
+}
+
+var version string // set by the linker in releases
+
+// Version is the release, or else what the Go toolchain recorded.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

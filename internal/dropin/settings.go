@@ -1,0 +1,172 @@
+package dropin
+
+import (
+	"io"
+	"log/slog"
+	"net"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdk "go.opentelemetry.io/otel/sdk/trace"
+
+	"github.com/ratelimitd/ratelimitd/internal/certs"
+	"github.com/ratelimitd/ratelimitd/internal/daemon"
+	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/service"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/telemetry"
+)
+
+func (e *environment) address(hostName, portName, port string) string {
+	return net.JoinHostPort(strings.Trim(e.text(hostName, "0.0.0.0"), "[]"), e.text(portName, port))
+}
+
+func (e *environment) settings(log io.Writer) daemon.Settings {
+	s := daemon.Defaults()
+	s.Logger, s.HealthNames = e.logger(log), []string{"ratelimit"}
+	s.GRPCAddr, s.HTTPAddr = e.address("GRPC_HOST", "GRPC_PORT", "8081"), ""
+	if socket := e.text("GRPC_UDS", ""); socket != "" {
+		s.GRPCAddr = "unix:" + socket
+	}
+	s.AdminAddr, s.AdminToken = e.text("RATELIMITD_ADMIN_ADDR", ""), e.text("RATELIMITD_ADMIN_TOKEN", "")
+	s.ConnectionAge, s.ConnectionGrace = e.duration("GRPC_MAX_CONNECTION_AGE", "24h"), e.duration("GRPC_MAX_CONNECTION_AGE_GRACE", "1h")
+	if e.flag("GRPC_SERVER_USE_TLS", false) {
+		s.TLS = certs.Files{
+			Cert: e.text("GRPC_SERVER_TLS_CERT", ""), Key: e.text("GRPC_SERVER_TLS_KEY", ""),
+			CA: e.text("GRPC_CLIENT_TLS_CACERT", ""), PeerName: e.text("GRPC_CLIENT_TLS_SAN", ""),
+		}
+		if s.TLS.Cert == "" {
+			e.fail("GRPC_SERVER_USE_TLS needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY")
+		}
+		if s.TLS.PeerName != "" && s.TLS.CA == "" {
+			e.fail("GRPC_CLIENT_TLS_SAN checks nothing without GRPC_CLIENT_TLS_CACERT")
+		}
+	}
+
+	s.Rules = rules.Options{Lenient: true, OnFailure: store.FailError}
+	if e.choice("CONFIG_TYPE", "file", "grpc_xds_sotw") == "file" {
+		s.RulesPath = filepath.Join(e.text("RUNTIME_ROOT", "/srv/runtime_data/current"), e.text("RUNTIME_SUBDIRECTORY", ""), e.text("RUNTIME_APPDIRECTORY", "config"))
+	} else {
+		s.Feed, s.ReadyWithoutRules = e.xds().Feed, e.flag("FORCE_START_WITHOUT_INITIAL_CONFIG", false)
+	}
+	e.choice("BACKEND_TYPE", "redis")
+	e.redis(&s.Redis)
+
+	s.Limiter = limiter.Options{Shadow: e.flag("SHADOW_MODE", false), Quota: e.flag("QUOTA_MODE", false), RecordLargeCosts: true}
+	s.Replies = service.Replies{Bare: true, EchoRequest: e.flag("RESPONSE_DYNAMIC_METADATA", false)}
+	if e.flag("LIMIT_RESPONSE_HEADERS_ENABLED", false) {
+		s.Replies.Headers = service.HeaderStyle{
+			Limit: e.text("LIMIT_LIMIT_HEADER", "RateLimit-Limit"), Remaining: e.text("LIMIT_REMAINING_HEADER", "RateLimit-Remaining"),
+			Reset: e.text("LIMIT_RESET_HEADER", "RateLimit-Reset"),
+		}
+	}
+	s.Tracing = e.tracing()
+	return s
+}
+
+func (e *environment) logger(log io.Writer) *slog.Logger {
+	levels := map[string]slog.Level{"trace": slog.LevelDebug, "debug": slog.LevelDebug, "warn": slog.LevelWarn, "warning": slog.LevelWarn,
+		"info": slog.LevelInfo, "error": slog.LevelError, "fatal": slog.LevelError, "panic": slog.LevelError}
+	options := &slog.HandlerOptions{Level: levels[e.choice("LOG_LEVEL", "warn", "trace", "debug", "info", "warning", "error", "fatal", "panic")]}
+	if !strings.EqualFold(e.text("LOG_FORMAT", "text"), "json") {
+		return slog.New(slog.NewTextHandler(log, options))
+	}
+	options.ReplaceAttr = func(_ []string, a slog.Attr) slog.Attr {
+		switch a.Key {
+		case slog.TimeKey:
+			a.Key = "@timestamp"
+		case slog.MessageKey:
+			a.Key = "@message"
+		case slog.LevelKey:
+			a.Value = slog.StringValue(strings.Replace(strings.ToLower(a.Value.String()), "warn", "warning", 1))
+		}
+		return a
+	}
+	return slog.New(slog.NewJSONHandler(log, options))
+}
+
+func credentials(auth string) *url.Userinfo {
+	if auth == "" {
+		return nil
+	}
+	if user, password, named := strings.Cut(auth, ":"); named {
+		return url.UserPassword(user, password)
+	}
+	return url.UserPassword("", auth)
+}
+
+func (e *environment) redis(options *store.RedisOptions) {
+	kind := e.choice("REDIS_TYPE", "single", "cluster", "sentinel")
+	hosts := strings.Split(strings.ReplaceAll(e.text("REDIS_URL", "/var/run/nutcracker/ratelimit.sock"), " ", ""), ",")
+	address, query := &url.URL{Scheme: "redis", User: credentials(e.text("REDIS_AUTH", ""))}, url.Values{}
+	if kind == "sentinel" {
+		if len(hosts) < 2 {
+			e.fail("with REDIS_TYPE=sentinel, REDIS_URL is the master's name and then the sentinels: name,host:port")
+			return
+		}
+		password, _ := address.User.Password()
+		query = url.Values{"master_name": hosts[:1], "username": {address.User.Username()}, "password": {password}}
+		address.User, hosts = credentials(e.text("REDIS_SENTINEL_AUTH", "")), hosts[1:]
+	}
+	address.Host, query["addr"] = hosts[0], hosts[1:]
+	if whole, err := url.Parse(hosts[0]); err == nil && strings.HasPrefix(hosts[0], "redis://") {
+		if address.Host, address.Path = whole.Host, whole.Path; whole.User != nil {
+			address.User = whole.User
+		}
+	} else if kind == "single" && e.text("REDIS_SOCKET_TYPE", "unix") == "unix" {
+		if address.Scheme, address.Host, address.Path = "unix", "", hosts[0]; !filepath.IsAbs(hosts[0]) {
+			e.fail("REDIS_URL is not a socket's whole path; for host:port, set REDIS_SOCKET_TYPE=tcp")
+		}
+	}
+	if e.flag("REDIS_TLS", false) {
+		files := certs.Files{Cert: e.text("REDIS_TLS_CLIENT_CERT", ""), Key: e.text("REDIS_TLS_CLIENT_KEY", ""), CA: e.text("REDIS_TLS_CACERT", "")}
+		config, err := files.Client()
+		if err != nil {
+			e.fail("REDIS_TLS: %w", err)
+			return
+		}
+		config.InsecureSkipVerify = e.flag("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", false)
+		address.Scheme, options.TLS = "rediss", config
+	}
+	address.RawQuery = query.Encode()
+	options.URL = address.String()
+	options.Prefix = strings.NewReplacer("{", "(", "}", ")").Replace(e.text("CACHE_KEY_PREFIX", "")) + options.Prefix
+}
+
+func (e *environment) xds() *XDS {
+	x := &XDS{
+		Server: e.text("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000"), NodeID: e.text("CONFIG_GRPC_XDS_NODE_ID", "default"),
+		NodeMetadata: e.pairs("CONFIG_GRPC_XDS_NODE_METADATA", "="), Headers: e.pairs("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ":"),
+		MaxMessageSize: int(e.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", "0")),
+	}
+	if e.flag("CONFIG_GRPC_XDS_SERVER_USE_TLS", false) {
+		x.TLS = &certs.Files{
+			Cert: e.text("CONFIG_GRPC_XDS_CLIENT_TLS_CERT", ""), Key: e.text("CONFIG_GRPC_XDS_CLIENT_TLS_KEY", ""),
+			CA: e.text("CONFIG_GRPC_XDS_SERVER_TLS_CACERT", ""), PeerName: e.text("CONFIG_GRPC_XDS_SERVER_TLS_SAN", ""),
+		}
+		if _, err := x.TLS.Client(); err != nil {
+			e.fail("CONFIG_GRPC_XDS_SERVER_USE_TLS: %w", err)
+		}
+	}
+	return x
+}
+
+func (e *environment) tracing() telemetry.TraceOptions {
+	if !e.flag("TRACING_ENABLED", false) {
+		return telemetry.TraceOptions{}
+	}
+	options := telemetry.TraceOptions{
+		Enabled: true, Protocol: e.choice("TRACING_EXPORTER_PROTOCOL", "http", "grpc"),
+		Sampler:  sdk.ParentBased(sdk.TraceIDRatioBased(e.number("TRACING_SAMPLING_RATE", "1"))),
+		Resource: []attribute.KeyValue{attribute.String("service.name", e.text("TRACING_SERVICE_NAME", "RateLimit"))},
+	}
+	for key, name := range map[string]string{"service.namespace": "TRACING_SERVICE_NAMESPACE", "service.instance.id": "TRACING_SERVICE_INSTANCE_ID"} {
+		if value := e.text(name, ""); value != "" {
+			options.Resource = append(options.Resource, attribute.String(key, value))
+		}
+	}
+	return options
+}

@@ -1,0 +1,132 @@
+package dropin
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	configv3 "github.com/envoyproxy/go-control-plane/ratelimit/config/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	grpccredentials "google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/ratelimitd/ratelimitd/internal/certs"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
+)
+
+const (
+	configTypeURL = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig"
+	firstBackoff  = 100 * time.Millisecond
+	maxBackoff    = 10 * time.Second
+)
+
+// XDS takes rules from an ADS server, state of the world.
+type XDS struct {
+	Server, NodeID        string
+	NodeMetadata, Headers map[string]string
+	TLS                   *certs.Files // nil for plain text
+	MaxMessageSize        int
+}
+
+// Feed is a daemon.Feed. It reconnects until ctx ends; meanwhile the last rules stay.
+func (x *XDS) Feed(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error)) {
+	options.Lenient = true // an empty set of rules is valid
+	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		err := x.subscribe(ctx, options, func(set *rules.Set, err error) {
+			backoff = firstBackoff
+			apply(set, err)
+		})
+		if ctx.Err() == nil {
+			logger.Warn("the xDS stream ended; reconnecting", "server", x.Server, "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(backoff/2 + rand.N(backoff/2)):
+		}
+	}
+}
+
+func (x *XDS) dial() (*grpc.ClientConn, error) {
+	transport := insecure.NewCredentials()
+	if x.TLS != nil {
+		config, err := x.TLS.Client()
+		if err != nil {
+			return nil, err
+		}
+		transport = grpccredentials.NewTLS(config)
+	}
+	return grpc.NewClient(x.Server, grpc.WithTransportCredentials(transport),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 6 * time.Minute}), // servers refuse pings under 5 minutes apart
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(max(x.MaxMessageSize, yamlfile.MaxFileSize))))
+}
+
+// subscribe starts each stream with no version: a restarted server counts from
+// the start, and would take an equal number to mean that nothing had changed.
+func (x *XDS) subscribe(ctx context.Context, options rules.Options, apply func(*rules.Set, error)) error {
+	conn, err := x.dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	stream, err := discoveryv3.NewAggregatedDiscoveryServiceClient(conn).StreamAggregatedResources(metadata.NewOutgoingContext(ctx, metadata.New(x.Headers)))
+	if err != nil {
+		return err
+	}
+	node := &corev3.Node{Id: x.NodeID, Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{}}}
+	for key, value := range x.NodeMetadata {
+		node.Metadata.Fields[key] = structpb.NewStringValue(value)
+	}
+	var accepted, nonce, refused string
+	var refusal *status.Status
+	for {
+		_ = stream.Send(&discoveryv3.DiscoveryRequest{ // Recv has the error, if there is one
+			Node: node, TypeUrl: configTypeURL, VersionInfo: accepted, ResponseNonce: nonce, ErrorDetail: refusal.Proto(),
+		})
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if nonce = response.GetNonce(); refusal != nil && response.GetVersionInfo() == refused {
+			// go-control-plane's cache answers a NACK with the same rules at once.
+			time.Sleep(firstBackoff)
+			continue
+		}
+		set, err := parseResources(options, response)
+		if apply(set, err); err != nil {
+			refusal, refused = status.New(codes.InvalidArgument, err.Error()), response.GetVersionInfo()
+		} else {
+			refusal, accepted = nil, response.GetVersionInfo()
+		}
+	}
+}
+
+// parseResources has one loader check xDS and files alike: the messages have
+// the fields of a rule file, and their JSON form is YAML.
+func parseResources(options rules.Options, response *discoveryv3.DiscoveryResponse) (*rules.Set, error) {
+	documents := [][]byte{[]byte("# one document for each resource")}
+	for _, resource := range response.GetResources() {
+		var config configv3.RateLimitConfig
+		if err := resource.UnmarshalTo(&config); err != nil {
+			return nil, fmt.Errorf("read an xDS resource: %w", err)
+		}
+		document, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(&config)
+		if err != nil {
+			return nil, fmt.Errorf("read an xDS resource: %w", err)
+		}
+		documents = append(documents, document)
+	}
+	return rules.Parse(options, "xds", bytes.Join(documents, []byte("\n---\n")))
+}
