@@ -1,16 +1,16 @@
 -- Decides one or more identical calls. The twin of decide.go.
 --
 -- KEYS: the counters, then the guarded records.
--- ARGV: how many calls; a header and the charges, packed by redis_script.go; the
---       terms that each record should start with ('' or left off for no record);
+-- ARGV: the time (0 to read it) and the number of calls; a header and the charges;
+--       the terms that each record should start with ('' or left off for no record);
 --       the terms of each plan that the first record may hold instead.
--- Returns every key's value from before the calls, then the time.
+-- Returns the keys' values from before the calls, then the time. Absent records may be left off.
 
 local unpack_struct, floor, call = struct.unpack, math.floor, redis.call
 local GATE, OVERDRAW, RECEIPT, NO_RECORD, REPEATED = 1, 2, 4, 1, -1
 
-local calls, packed, keys = ARGV[1] + 0, ARGV[2], KEYS
-local clock, counters, plans, refused, first = unpack_struct('<dHBB', packed)
+local keys, packed, clock, calls = KEYS, ARGV[2], unpack_struct('<dH', ARGV[1])
+local counters, plans, refused, first = unpack_struct('<HBB', packed)
 if clock == 0 then
   local time = call('TIME')
   clock = time[1] * 1e6 + time[2]

@@ -27,6 +27,8 @@ type job struct {
 	payload   string // all of the arguments: equal payloads can be folded
 	arguments []string
 	foldable  bool
+	header    string
+	wire      []any
 
 	folded             []*job // this job and the identical ones that ride on it
 	withSource, asking bool
@@ -57,7 +59,7 @@ func (j *job) recycle() {
 	*j = job{
 		Batch:      Batch{Charges: j.Charges[:0], Guards: j.Guards[:0]},
 		chargeFrom: j.chargeFrom[:0], guardFrom: j.guardFrom[:0],
-		buffer: j.buffer, arguments: j.arguments[:0], folded: j.folded[:0], done: j.done,
+		buffer: j.buffer, wire: j.wire, arguments: j.arguments[:0], folded: j.folded[:0], done: j.done,
 	}
 	jobPool.Put(j)
 }

@@ -1,12 +1,14 @@
 package store
 
 import (
+	"context"
 	_ "embed" // for decide.lua
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 
@@ -16,10 +18,30 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 )
 
-//go:embed decide.lua
-var decideLua string
+var (
+	//go:embed decide.lua
+	decideLua string
+	//go:embed decide_plain.lua
+	decidePlainLua string
+)
 
 type script struct{ source, hash string }
+
+func newScript(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
+
+var plainScript = newScript(decidePlainLua)
+
+// isPlain reports whether plainScript can decide the batch.
+func (b *Batch) isPlain() bool {
+	for i := range b.Charges {
+		c := &b.Charges[i]
+		if w := &c.Meter.Window; c.Meter.Kind != algorithms.FixedWindow || w.Before != w.Length || w.After != w.Length ||
+			c.Mode != Gate || c.Cost == 0 || c.Cost != c.Need || c.Spent != 0 {
+			return false
+		}
+	}
+	return !b.Refused && b.Plans == nil && !slices.ContainsFunc(b.Guards, func(g Guard) bool { return g.Record != nil })
+}
 
 // scripts has a script for each set of algorithms, since Redis builds every
 // function in a script anew on each call.
@@ -33,8 +55,7 @@ var scripts = func() (all [1 << algorithms.KindCount]func() *script) {
 					fmt.Fprintf(&source, "do\n%sadvances[%d], adds[%[2]d] = advance, add\nend\n", kind.Lua(), kind)
 				}
 			}
-			source.WriteString(decideLua)
-			return &script{source.String(), redis.NewScript(source.String()).Hash()}
+			return newScript(source.String() + decideLua)
 		})
 	}
 	return all
@@ -72,26 +93,14 @@ func (r *Redis) encode(j *job) {
 		ends = append(ends, len(buffer))
 	}
 
-	var clock algorithms.Micros
-	if r.options.Clock != nil {
-		clock = r.Now()
-	}
-	var refused byte
-	if j.Refused {
-		refused = 1
-	}
-	buffer = binary.LittleEndian.AppendUint16(appendNumbers(buffer, float64(clock)), uint16(len(j.Charges)))
-	buffer = append(buffer, byte(len(j.Plans)), refused)
-	kinds := 0
-	j.foldable = true
-	for i := range j.Charges {
-		c := &j.Charges[i]
-		m, w := &c.Meter, &c.Meter.Window
-		kinds |= 1 << m.Kind
-		j.foldable = j.foldable && c.Spent == 0 && c.Mode&Receipt == 0
-		buffer = appendNumbers(append(buffer, byte(m.Kind), byte(c.Mode), c.Plan),
-			c.Need, c.Cost, c.Spent, float64(c.When), m.Limit, m.Burst, m.MinPercent, m.MaxPercent,
-			float64(w.Start), float64(w.Before), float64(w.Length), float64(w.After))
+	if j.isPlain() {
+		j.script, j.foldable = plainScript, true
+		for i := range j.Charges {
+			c := &j.Charges[i]
+			buffer = appendNumbers(buffer, c.Meter.Burst, c.Cost, float64(c.Meter.Window.Start), float64(c.Meter.Window.Length))
+		}
+	} else {
+		buffer = j.appendCharges(buffer)
 	}
 	ends = append(ends, len(buffer))
 
@@ -108,37 +117,61 @@ func (r *Redis) encode(j *job) {
 		ends = ends[:len(ends)-1]
 	}
 
-	j.buffer, j.payload, j.script = buffer, string(buffer), scripts[kinds]()
+	j.buffer, j.payload = buffer, string(buffer)
 	start := 0
 	for _, end := range ends {
 		j.arguments, start = append(j.arguments, j.payload[start:end]), end
 	}
 }
 
-// command runs the job and those folded into it. Strings go by pointer, which saves an allocation each.
-func (j *job) command(r *Redis) *redis.Cmd {
+func (j *job) appendCharges(buffer []byte) []byte {
+	var refused byte
+	if j.Refused {
+		refused = 1
+	}
+	buffer = append(binary.LittleEndian.AppendUint16(buffer, uint16(len(j.Charges))), byte(len(j.Plans)), refused)
+	kinds := 0
+	j.foldable = true
+	for i := range j.Charges {
+		c := &j.Charges[i]
+		m, w := &c.Meter, &c.Meter.Window
+		kinds |= 1 << m.Kind
+		j.foldable = j.foldable && c.Spent == 0 && c.Mode&Receipt == 0
+		buffer = appendNumbers(append(buffer, byte(m.Kind), byte(c.Mode), c.Plan),
+			c.Need, c.Cost, c.Spent, float64(c.When), m.Limit, m.Burst, m.MinPercent, m.MaxPercent,
+			float64(w.Start), float64(w.Before), float64(w.Length), float64(w.After))
+	}
+	j.script = scripts[kinds]()
+	return buffer
+}
+
+// command runs the job and those folded into it, at the given time, or at Redis's if that is 0.
+// Strings go by pointer, which saves an allocation each.
+func (j *job) command(ctx context.Context, clock algorithms.Micros) *redis.Cmd {
 	keys := len(j.Charges) + len(j.Guards)
-	args := append(make([]any, 0, len(j.arguments)+4), "evalsha", &j.script.hash, keys)
+	args := append(j.wire[:0], "evalsha", &j.script.hash, keys)
 	if j.withSource {
 		args[0], args[1] = "eval", &j.script.source
 	}
 	for i := range j.arguments {
 		if i == keys {
-			args = append(args, len(j.folded))
+			j.header = string(binary.LittleEndian.AppendUint16(appendNumbers(make([]byte, 0, 10), float64(clock)), uint16(len(j.folded))))
+			args = append(args, &j.header)
 		}
 		args = append(args, &j.arguments[i])
 	}
-	return redis.NewCmd(r.life, args...)
+	j.wire = args
+	return redis.NewCmd(ctx, args...)
 }
 
 // replay works out each folded job's result from what the script read.
 func (r *Redis) replay(leader *job, command *redis.Cmd) error {
 	reply, _ := command.Val().([]any)
 	counters := len(leader.Charges)
-	if len(reply) != counters+len(leader.Guards)+1 {
+	if len(reply) <= counters {
 		return errors.New("the script's reply is malformed")
 	}
-	value := func(i int) string { text, _ := reply[i].(string); return text }
+	value := func(i int) string { text, _ := reply[min(i, len(reply)-1)].(string); return text }
 	clock, _ := reply[len(reply)-1].(int64)
 	now := algorithms.Micros(clock)
 	leader.answeredAt = now

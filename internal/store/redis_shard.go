@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ const (
 	maxRedirects = 5
 	// stuckAfter is how long a pipeline may be out before hurried callers stop queueing behind it.
 	stuckAfter = 100 * time.Millisecond
+	busyWithin = 10 * time.Millisecond
 )
 
 var (
@@ -39,7 +41,9 @@ type shard struct {
 	down  atomic.Bool // changed under mutex
 	wake  chan struct{}
 
-	sentAt atomic.Int64 // the store's uptime when the pipeline in flight left, or 0
+	// What the shard's clock read when the store started, as of the reply at uptime timedAt.
+	startedAt, timedAt algorithms.Micros
+	sentAt             atomic.Int64 // the store's uptime when the pipeline in flight left, or 0
 }
 
 func (s *shard) admits(patience time.Duration) error {
@@ -78,7 +82,7 @@ func (s *shard) run() {
 		_ = s.client.Close()
 	}()
 	// Connect and load the commonest script now, so that the first call need not.
-	_ = s.client.ScriptLoad(store.life, scripts[1<<algorithms.FixedWindow]().source)
+	_ = s.client.ScriptLoad(store.life, plainScript.source)
 
 	var jobs, leaders []*job
 	identical := map[string]*job{}
@@ -87,6 +91,9 @@ func (s *shard) run() {
 		case <-store.life.Done():
 			return
 		case <-s.wake:
+		}
+		if len(jobs) > 1 {
+			runtime.Gosched() // under load, let the calls that are already running join this pipeline
 		}
 		s.mutex.Lock()
 		jobs, s.queue = s.queue, jobs[:0]
@@ -134,15 +141,14 @@ func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) 
 		return 0, nil
 	}
 	store, pipeline := s.topology.store, s.client.Pipeline()
-	commands := make([]*redis.Cmd, len(leaders))
+	commands, sentAt := make([]*redis.Cmd, len(leaders)), max(1, store.uptime())
 	for i, j := range leaders {
 		if j.asking {
 			pipeline.Do(store.life, "asking")
 		}
-		commands[i] = j.command(store)
+		commands[i] = j.command(store.life, s.clockFor(j, i, sentAt))
 		_ = pipeline.Process(store.life, commands[i]) // only queues
 	}
-	sentAt := max(1, store.uptime())
 	s.sentAt.Store(int64(sentAt))
 	_, _ = pipeline.Exec(store.life) // each command carries its own error
 	s.sentAt.Store(0)
@@ -156,8 +162,9 @@ func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) 
 		var dial *net.OpError
 		mayHaveRun := !isReply(err) && (!errors.As(err, &dial) || dial.Op != "dial")
 		if err == nil {
-			if err = store.replay(leader, commands[i]); err == nil {
-				store.startedAt.Store(int64(leader.answeredAt - answeredAt))
+			if err = store.replay(leader, commands[i]); err == nil && i == 0 {
+				s.startedAt, s.timedAt = leader.answeredAt-answeredAt, answeredAt
+				store.startedAt.Store(int64(s.startedAt))
 			}
 		} else if s.resend(leader, err) {
 			continue
@@ -171,6 +178,20 @@ func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) 
 		}
 	}
 	return failed, failure
+}
+
+// clockFor is 0 for a script that is to read TIME. On a busy shard, only the
+// first of a pipeline's fixed windows does: the rest are told the last reading
+// plus the time since, which spares Redis a tenth of its work. That runs at
+// most a round trip behind, so it never opens a window early.
+func (s *shard) clockFor(j *job, position int, uptime algorithms.Micros) algorithms.Micros {
+	switch store := s.topology.store; {
+	case store.options.Clock != nil:
+		return store.Now()
+	case position > 0 && j.script == plainScript && s.timedAt != 0 && uptime-s.timedAt < algorithms.For(busyWithin):
+		return s.startedAt + uptime
+	}
+	return 0
 }
 
 // resend handles the replies that say where or how to ask instead. The script has not run.
