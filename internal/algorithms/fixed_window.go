@@ -25,4 +25,10 @@ func (fixedWindow) reset(m *Meter, s State) Micros {
 	return finish
 }
 
-func (f fixedWindow) expiry(m *Meter, s State) Micros { return f.reset(m, s) }
+// expiry keeps a month's count for a month more, in case a new billing day moves the window's end.
+func (f fixedWindow) expiry(m *Meter, s State) Micros {
+	if span := m.Window.Span(); span >= 28*24*3600*Second {
+		return f.reset(m, s) + span
+	}
+	return f.reset(m, s)
+}

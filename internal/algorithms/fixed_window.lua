@@ -6,5 +6,5 @@ end
 local function add(count, previous, log, amount, when, now, limit, span, start, finish)
   if when >= start then count = count + amount end
   if count < 0 then count = 0 end
-  return finish, count, previous, log
+  return span >= 28 * 24 * 3600e6 and finish + span or finish, count, previous, log
 end

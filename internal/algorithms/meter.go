@@ -64,9 +64,6 @@ var algorithms = [KindCount]algorithm{
 	fixedWindow{}, slidingWindow{}, slidingLog{}, tokenBucket{}, decayingWindow{}, adaptiveWindow{},
 }
 
-// slack absorbs the rounding of fractional usage, so that a call due at an instant passes at it.
-const slack = 1e-9
-
 // Meter is an algorithm with its sizes. They may change while a State lives on.
 type Meter struct {
 	Kind   Kind

@@ -16,7 +16,7 @@ func (slidingWindow) advance(m *Meter, s State, now Micros) State {
 
 func (slidingWindow) used(m *Meter, s State) float64 {
 	_, start, finish := m.Window.Bounds(s.At)
-	return s.Count + max(0, s.Previous*float64(finish-s.At)/float64(finish-start)-slack)
+	return s.Count + s.Previous*float64(finish-s.At)/float64(finish-start)
 }
 
 func (slidingWindow) add(m *Meter, s State, amount float64, when Micros) State {

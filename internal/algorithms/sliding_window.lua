@@ -4,7 +4,7 @@ local function advance(count, previous, log, at, now, limit, span, earlier, star
   elseif at < start then
     count, previous = 0, count
   end
-  return count + math.max(0, previous * (finish - now) / (finish - start) - 1e-9), count, previous, log
+  return count + previous * (finish - now) / (finish - start), count, previous, log
 end
 
 local function add(count, previous, log, amount, when, now, limit, span, start, finish)

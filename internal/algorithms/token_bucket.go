@@ -6,11 +6,14 @@ import "math"
 // full and a change of burst keeps what was used.
 type tokenBucket struct{}
 
+// slack absorbs the rounding of fractions, so that a call due at an instant passes at it.
+const slack = 1e-12
+
 // longestRefill keeps a huge burst at a tiny rate within what a Duration and a TTL can hold.
 const longestRefill = 50 * 365 * 24 * 3600 * Second
 
 func (tokenBucket) advance(m *Meter, s State, now Micros) State {
-	return State{Count: max(0, s.Count-float64(now-s.At)*m.Limit/float64(m.Window.Length))}
+	return State{Count: max(0, s.Count-float64(now-s.At)*max(1, m.Limit)/float64(m.Window.Length))}
 }
 
 func (tokenBucket) used(_ *Meter, s State) float64 { return max(0, s.Count-slack) }

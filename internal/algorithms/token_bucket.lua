@@ -1,6 +1,6 @@
 local function advance(count, previous, log, at, now, limit, span)
-  count = math.max(0, count - (now - at) * limit / span)
-  return math.max(0, count - 1e-9), count, 0, ''
+  count = math.max(0, count - (now - at) * math.max(1, limit) / span)
+  return math.max(0, count - 1e-12), count, 0, ''
 end
 
 local function add(count, previous, log, amount, when, now, limit, span)

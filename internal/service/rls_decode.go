@@ -14,11 +14,14 @@ type message struct {
 	at, end int
 	broken  *bool
 
-	// The current field. One of an unexpected wire type reads as empty.
-	number     protowire.Number
+	// The current field. Its tag holds its wire type, so one of the wrong type is skipped.
+	tag        uint64
 	value      uint64
 	from, upTo int
 }
+
+func varint(number protowire.Number) uint64 { return protowire.EncodeTag(number, protowire.VarintType) }
+func sized(number protowire.Number) uint64  { return protowire.EncodeTag(number, protowire.BytesType) }
 
 func (m *message) next() bool {
 	if m.at >= m.end || *m.broken {
@@ -27,7 +30,7 @@ func (m *message) next() bool {
 	number, kind, tagSize := protowire.ConsumeTag(m.data[m.at:m.end])
 	rest, size := m.data[m.at+max(0, tagSize):m.end], -1
 	var content []byte
-	switch m.number, m.value = number, 0; {
+	switch m.tag = protowire.EncodeTag(number, kind); {
 	case tagSize < 0:
 	case kind == protowire.VarintType:
 		m.value, size = protowire.ConsumeVarint(rest)
@@ -48,7 +51,7 @@ func (m *message) nested() message {
 // wrapped reads the current field as a google.protobuf.UInt64Value or UInt32Value.
 func (m *message) wrapped() (value uint64) {
 	for wrapper := m.nested(); wrapper.next(); {
-		if wrapper.number == 1 {
+		if wrapper.tag == varint(1) {
 			value = wrapper.value
 		}
 	}
@@ -62,11 +65,11 @@ func (e *exchange) decode() error {
 	e.call, e.entries = limiter.Call{Items: e.call.Items[:0]}, e.entries[:0]
 	for request := (message{data: e.request, end: len(e.request), broken: &broken}); request.next(); {
 		switch {
-		case request.number == 1:
+		case request.tag == sized(1):
 			e.call.Domain = text[request.from:request.upTo]
-		case request.number == 2 && len(e.call.Items) <= limiter.MaxItems:
+		case request.tag == sized(2) && len(e.call.Items) <= limiter.MaxItems:
 			e.call.Items = append(e.call.Items, e.decodeItem(request.nested(), text))
-		case request.number == 3:
+		case request.tag == varint(3):
 			e.call.Cost = uint64(uint32(request.value))
 		}
 	}
@@ -80,22 +83,22 @@ func (e *exchange) decodeItem(m message, text string) (item limiter.Item) {
 	first := len(e.entries)
 	for m.next() {
 		switch {
-		case m.number == 1 && len(e.entries)-first <= rules.MaxEntries:
+		case m.tag == sized(1) && len(e.entries)-first <= rules.MaxEntries:
 			var entry descriptor.Entry
 			for field := m.nested(); field.next(); {
-				switch field.number {
-				case 1:
+				switch field.tag {
+				case sized(1):
 					entry.Key = text[field.from:field.upTo]
-				case 2:
+				case sized(2):
 					entry.Value = text[field.from:field.upTo]
 				}
 			}
 			e.entries = append(e.entries, entry)
-		case m.number == 2:
+		case m.tag == sized(2):
 			item.Override = decodeOverride(m.nested())
-		case m.number == 3:
+		case m.tag == sized(3):
 			item.Cost, item.HasCost = m.wrapped(), true
-		case m.number == 4:
+		case m.tag == varint(4):
 			item.Refund = m.value != 0
 		}
 	}
@@ -106,12 +109,12 @@ func (e *exchange) decodeItem(m message, text string) (item limiter.Item) {
 func decodeOverride(m message) *limiter.Override {
 	override := &limiter.Override{Period: rules.Period{Multiplier: 1}}
 	for m.next() {
-		switch m.number {
-		case 1:
+		switch m.tag {
+		case varint(1):
 			override.Amount = uint32(m.value)
-		case 2:
+		case varint(2):
 			override.Period.Unit = rules.Unit(min(m.value, 255))
-		case 3:
+		case sized(3):
 			override.Period.Multiplier = uint32(m.wrapped())
 		}
 	}

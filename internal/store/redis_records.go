@@ -74,11 +74,8 @@ func (r *Redis) read(ctx context.Context, key string) (stored string, record *Re
 }
 
 // swapRecord sets or deletes a key, if it holds ARGV[3] where that is given.
-// Finding the new value counts as success, which makes a resend harmless.
-var swapRecord = redis.NewScript(`
-local found = redis.call('GET', KEYS[1]) or ''
-if found == ARGV[1] then return 1 end
-if ARGV[3] and found ~= ARGV[3] then return 0 end
+const swapRecord = `
+if ARGV[3] and (redis.call('GET', KEYS[1]) or '') ~= ARGV[3] then return 0 end
 if ARGV[1] == '' then
   redis.call('DEL', KEYS[1])
 elseif ARGV[2] == '0' then
@@ -86,7 +83,19 @@ elseif ARGV[2] == '0' then
 else
   redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 end
-return 1`)
+return 1`
+
+// once is a command that go-redis does not send again when its reply is lost.
+type once struct{ *redis.Cmd }
+
+func (once) NoRetry() bool { return true }
+
+func (r *Redis) swap(ctx context.Context, key string, record *Record, expected ...any) (bool, error) {
+	command := redis.NewCmd(ctx, append([]any{"eval", swapRecord, 1, key, record.encode(), r.lifetime(record)}, expected...)...)
+	command.SetFirstKeyPos(3)
+	_ = r.topology.Load().client.Process(ctx, once{command}) // the command has the error
+	return command.Bool()
+}
 
 // Update implements Store. A record is kept at each address that any shard_by
 // could give it, so that it is always in the slot of its counters.
@@ -108,21 +117,20 @@ func (r *Redis) Update(ctx context.Context, subject descriptor.Subject, change f
 }
 
 func (r *Redis) updateKeys(ctx context.Context, keys []string, revise func(*Record) *Record) (record *Record, err error) {
-	client := r.topology.Load().client
 	for swapped := false; !swapped; {
 		stored, old, err := r.read(ctx, keys[0])
 		if err != nil {
 			return nil, err
 		}
 		record = revise(old)
-		if swapped, err = swapRecord.Run(ctx, client, keys[:1], record.encode(), r.lifetime(record), stored).Bool(); err != nil {
+		if swapped, err = r.swap(ctx, keys[0], record, stored); err != nil {
 			return nil, err
 		}
 	}
 	// Copy until the original stands still, so that racing updates leave no old copy behind.
 	for copied := len(keys) == 1; !copied; {
 		for _, key := range keys[1:] {
-			if err := swapRecord.Run(ctx, client, []string{key}, record.encode(), r.lifetime(record)).Err(); err != nil {
+			if _, err := r.swap(ctx, key, record); err != nil {
 				return nil, err
 			}
 		}

@@ -210,8 +210,7 @@ func (s *shard) resend(leader *job, err error) bool {
 	case !redis.HasErrorPrefix(err, "NOSCRIPT"):
 		return false
 	}
-	for folded, k := leader.folded, len(leader.folded)-1; k >= 0; k-- {
-		j := folded[k]
+	for _, j := range slices.Clone(leader.folded) {
 		j.redirects++
 		j.asking, j.withSource = ask || j.asking && !moved, j.withSource || !moved && !ask
 		if err := target.enqueue(j); err != nil {

@@ -1,0 +1,20 @@
+# From the project's root: docker build -f deploy/Dockerfile -t ratelimitd .
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETOS TARGETARCH VERSION=dev
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
+      -ldflags "-s -w -X github.com/ratelimitd/ratelimitd/internal/daemon.version=$VERSION" -o /out/bin/ratelimitd ./cmd/ratelimitd \
+    && ln -s ratelimitd /out/bin/ratelimit
+
+# The daemon writes no files, so the root can be read-only.
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/ /
+USER 65534:65534
+ENV PATH=/bin RATELIMITD_GRPC_ADDR=:8081 RATELIMITD_HTTP_ADDR=:8080
+EXPOSE 8080 8081
+# No ENTRYPOINT, so that `command: /bin/ratelimit` works in Compose as in Kubernetes.
+CMD ["/bin/ratelimitd", "serve"]

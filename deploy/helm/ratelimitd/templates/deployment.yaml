@@ -1,0 +1,92 @@
+{{- if and (gt (int .Values.replicas) 1) (not .Values.redis.url) }}
+{{- fail "set redis.url: without it each replica would count on its own" }}
+{{- end }}
+{{- if not (or .Values.rules .Values.rulesConfigMap) }}
+{{- fail "set rules or rulesConfigMap" }}
+{{- end }}
+{{- $secrets := dict "redis-password" .Values.redis.passwordSecret "redis-ca" .Values.redis.caSecret "tls" .Values.tls.secret }}
+{{- $scheme := empty .Values.tls.secret | ternary "HTTP" "HTTPS" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{ include "metadata" . }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy: {rollingUpdate: {maxUnavailable: 0}}
+  selector:
+    matchLabels: {{ include "labels" . }}
+  template:
+    metadata:
+      labels: {{ include "labels" . }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
+      securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534, seccompProfile: {type: RuntimeDefault}}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ include "labels" . }}
+      containers:
+        - name: ratelimitd
+          image: {{ .Values.image | quote }}
+          command: [/bin/ratelimitd, serve]
+          args:
+            - --grpc-addr=:8081
+            - --http-addr=:8080
+            - --admin-addr={{ empty .Values.adminTokenSecret | ternary "127.0.0.1" "" }}:6070
+            - --rules=/etc/ratelimitd/rules
+            - --log-format=json
+            - --drain={{ .Values.drainSeconds }}s
+            {{- with .Values.redis.url }}
+            - {{ printf "--redis=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.redis.passwordSecret }}
+            - --redis-password-file=/etc/ratelimitd/redis-password/password
+            {{- end }}
+            {{- if .Values.redis.caSecret }}
+            - --redis-ca=/etc/ratelimitd/redis-ca/ca.crt
+            {{- end }}
+            {{- if .Values.tls.secret }}
+            - --tls-cert=/etc/ratelimitd/tls/tls.crt
+            - --tls-key=/etc/ratelimitd/tls/tls.key
+            {{- end }}
+            {{- if .Values.tls.mutual }}
+            - --tls-client-ca=/etc/ratelimitd/tls/ca.crt
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- with .Values.adminTokenSecret }}
+            - name: RATELIMITD_ADMIN_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: token}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 8081}
+            - {name: http, containerPort: 8080}
+            - {name: admin, containerPort: 6070}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+          resources: {{ toJson .Values.resources }}
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          volumeMounts:
+            - {name: rules, mountPath: /etc/ratelimitd/rules, readOnly: true}
+            {{- range $volume, $secret := $secrets }}{{ if $secret }}
+            - {name: {{ $volume }}, mountPath: /etc/ratelimitd/{{ $volume }}, readOnly: true}
+            {{- end }}{{ end }}
+      volumes:
+        - name: rules
+          configMap: {name: {{ default (include "name" .) .Values.rulesConfigMap | quote }}}
+        {{- range $volume, $secret := $secrets }}{{ if $secret }}
+        - name: {{ $volume }}
+          secret: {secretName: {{ quote $secret }}}
+        {{- end }}{{ end }}

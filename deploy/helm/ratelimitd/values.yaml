@@ -1,0 +1,48 @@
+# Build deploy/Dockerfile and push it where your cluster can pull it.
+image: ratelimitd:latest
+imagePullSecrets: []
+replicas: 2
+
+# Rule files by name. They go in a ConfigMap, and edits load without a restart.
+#   helm install ... --set-file 'rules.api\.yaml=config/example.yaml'
+rules: {}
+# Or the name of a ConfigMap of your own.
+rulesConfigMap: ""
+
+redis:
+  # Required with more than one replica. Keep the password out of it.
+  url: ""
+  # A Secret with the key "password", and one with "ca.crt".
+  passwordSecret: ""
+  caSecret: ""
+
+# A Secret with the key "token". With it the admin port is open in the pod network;
+# without it, only to kubectl exec and kubectl port-forward.
+adminTokenSecret: ""
+
+tls:
+  # A Secret of type kubernetes.io/tls. With mutual, its "ca.crt" verifies clients.
+  secret: ""
+  mutual: false
+
+# How long a pod goes on serving after it is told to stop.
+drainSeconds: 10
+extraArgs: []
+extraEnv: []
+
+resources:
+  requests: {cpu: 250m, memory: 128Mi}
+  limits: {memory: 256Mi}
+
+networkPolicy:
+  enabled: true
+  # Whoever reaches the decision ports can spend and refund. By default that is
+  # the release's namespace; add your gateways and Prometheus here.
+  from:
+    - podSelector: {}
+  adminFrom: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  tlsConfig: {}
