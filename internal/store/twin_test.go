@@ -97,7 +97,7 @@ func TestScriptsStoreWhatTheirGoTwinsDo(t *testing.T) {
 					t.Skip("the machine stalled")
 				}
 				stored, err := algorithms.ParseState(standalone.Client.Get(t.Context(), key).Val())
-				stored = c.Meter.Advance(stored, redis.Now())
+				stored, c.State = c.Meter.Advance(stored, redis.Now()), c.Meter.Advance(c.State, redis.Now())
 				if err != nil || math.Abs(stored.Count-c.State.Count)+math.Abs(stored.Previous-c.State.Previous) > 1e-9 || !slices.Equal(byTime(stored, c), byTime(c.State, c)) {
 					t.Fatalf("Lua stored %+v (%v); Go has %+v", stored, err, c)
 				}
