@@ -65,7 +65,7 @@ func TestAnExportImportsWholeElsewhereWithoutItsSecrets(t *testing.T) {
 	for i := range 300 {
 		fmt.Fprintf(&bulk, `{"domain":"d","entries":[{"key":"account","value":"a%d"}],"plan":"pro"}`+"\r\n", i)
 	}
-	bad := strings.Replace(bulk.String(), `a299"}],"plan":"pro"`, `a299"}],"plan":"gold"`, 1) + "{\n" + bulk.String()[:strings.Index(bulk.String(), "\n")]
+	bad := strings.Replace(bulk.String(), `a299"}],"plan":"pro"`, `a299"}],"plan":"gold"`, 1) + "{\n" + strings.Fields(bulk.String())[0]
 	cli(t, from, "import "+rig.Write(t, "bad.jsonl", bad), 2, `bad.jsonl:300: there is no plan "gold"`, "bad.jsonl:301:", "bad.jsonl:302: line 1 has the same", "nothing was imported")
 	cli(t, from, "export", 0, "exported 0 records")
 	cli(t, from, "import "+rig.Write(t, "bulk.jsonl", "\ufeff"+bulk.String()), 0, "imported 300 records")

@@ -20,36 +20,35 @@ func demo(t rig.T) {
 		daemons = append(daemons, rig.NewDaemon(t).Serve(t, binary, nil, "--redis", cluster.URL()).GRPC)
 	}
 	envoy := rig.StartEnvoy(t, daemons)
-	get := func(path string) (*http.Response, string) {
+	get := func(path string) (status string, header http.Header, body []byte) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+envoy.Addr+path, nil)
 		rig.Check(t, err)
 		request.Header.Set("Authorization", "Bearer demo-1")
 		response, err := http.DefaultClient.Do(request)
 		rig.Check(t, err)
 		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
+		body, err = io.ReadAll(response.Body)
 		rig.Check(t, err)
-		return response, string(body)
+		return response.Status, response.Header, body
 	}
 	for range 4 { // Envoy connects to each daemon, and each loads its script, on first use
 		get("/v1/things")
 	}
 
-	fmt.Println("\nAn account may start 5 exports a minute. Envoy asks the two daemons in turn.")
-	var response *http.Response
-	var body string
+	fmt.Print("\nAn account may start 5 exports a minute. Envoy asks the two daemons in turn.\n\n")
 	for i := 1; i <= 7; i++ {
-		response, body = get("/v1/exports")
-		fmt.Printf("\nGET /v1/exports  %s", response.Status)
+		status, header, body := get("/v1/exports")
+		fmt.Printf("GET /v1/exports  %s", status)
 		for _, name := range []string{"X-RateLimit-Limit", "X-RateLimit-Remaining", "Retry-After"} {
-			if value := response.Header.Get(name); value != "" {
+			if value := header.Get(name); value != "" {
 				fmt.Printf("  %s: %s", name, value)
 			}
 		}
-	}
-	fmt.Printf("\n\n%s\n", body)
-	if response.StatusCode != http.StatusTooManyRequests {
-		t.Fatalf("the last request was not limited")
+		if fmt.Println(); i == 7 && header.Get("Retry-After") == "" {
+			t.Fatalf("the last request was not limited")
+		} else if i == 7 {
+			fmt.Printf("\n%s\n", body)
+		}
 	}
 	fmt.Println("Stopping everything.")
 }

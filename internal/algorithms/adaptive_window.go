@@ -14,11 +14,12 @@ const (
 
 func (adaptiveWindow) advance(m *Meter, s State, now Micros) State {
 	_, start, _ := m.Window.Bounds(now)
-	if s.Previous == 0 || s.At < start-periodsToForget*m.Window.Span() {
+	switch {
+	case s.Previous == 0 || s.At < start-periodsToForget*m.Window.Span():
 		s = State{At: s.At, Count: s.Count, Previous: 100}
-	} else if s.At < start && denials(s) > m.Limit/10 {
+	case s.At < start && denials(s) > m.Limit/10:
 		s.Previous -= percentDown
-	} else if s.At < start && denials(s) == 0 && s.Count > 0 {
+	case s.At < start && denials(s) == 0 && s.Count > 0:
 		s.Previous += percentUp
 	}
 	if s.At < start {

@@ -32,7 +32,9 @@ func For(d time.Duration) Micros { return Micros(d.Microseconds()) }
 func (m Micros) Time() time.Time { return time.UnixMicro(int64(m)).UTC() }
 
 // Duration converts back to a duration.
-func (m Micros) Duration() time.Duration { return time.Duration(min(m, math.MaxInt64/1000)) * time.Microsecond }
+func (m Micros) Duration() time.Duration {
+	return time.Duration(min(m, math.MaxInt64/1000)) * time.Microsecond
+}
 
 // Seconds rounds up, so that a client who waits that long has waited enough.
 func (m Micros) Seconds() int64 { return int64((m + Second - 1) / Second) }

@@ -136,16 +136,14 @@ func (r *Redis) AwaitSync(t T) {
 	Eventually(t, "the replica is in step", func() bool { return r.Says(t, "master_link_status:up", "info", "replication") })
 }
 
-// Owner is the primary that holds the key's slot, by the first primary's account.
+// Owner is the primary that holds the key's slot.
 func (c *Cluster) Owner(t T, key string) (owner *Redis, slot int) {
-	first := c.Primaries[0].Client
-	slot = int(first.ClusterKeySlot(t.Context(), key).Val())
-	for _, span := range first.ClusterSlots(t.Context()).Val() {
-		if span.Start <= slot && slot <= span.End {
-			return c.Primaries[slices.IndexFunc(c.Primaries, func(r *Redis) bool { return r.Addr == span.Nodes[0].Addr })], slot
+	for _, node := range c.Primaries {
+		if _, elsewhere := redis.IsMovedError(node.Client.Exists(t.Context(), key).Err()); !elsewhere {
+			return node, int(node.Client.ClusterKeySlot(t.Context(), key).Val())
 		}
 	}
-	t.Fatalf("no primary holds slot %d", slot)
+	t.Fatalf("no primary holds %s", key)
 	return nil, 0
 }
 

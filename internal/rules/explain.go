@@ -35,11 +35,12 @@ func (d *Domain) Explain(asked descriptor.Descriptor, secrets *descriptor.Secret
 			return lines
 		}
 		how := "exactly"
-		if child.Value == "" {
+		switch {
+		case child.Value == "":
 			how = "by its key, with a counter for each value"
-		} else if child.SharesThreshold {
+		case child.SharesThreshold:
 			how = "by wildcard, with one counter for all values"
-		} else if child.Entry != entry {
+		case child.Entry != entry:
 			how = "by wildcard, with a counter for each value"
 		}
 		say("%s matches %s (%s) %s", shown, child.Label, child.Position, how)

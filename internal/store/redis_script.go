@@ -149,19 +149,18 @@ func (j *job) appendCharges(buffer []byte) []byte {
 // Strings go by pointer, which saves an allocation each.
 func (j *job) command(ctx context.Context, clock algorithms.Micros) *redis.Cmd {
 	keys := len(j.Charges) + len(j.Guards)
-	args := append(j.wire[:0], "evalsha", &j.script.hash, keys)
+	j.wire = append(j.wire[:0], "evalsha", &j.script.hash, keys)
 	if j.withSource {
-		args[0], args[1] = "eval", &j.script.source
+		j.wire[0], j.wire[1] = "eval", &j.script.source
 	}
 	for i := range j.arguments {
 		if i == keys {
 			j.header = string(binary.LittleEndian.AppendUint16(appendNumbers(make([]byte, 0, 10), float64(clock)), uint16(len(j.folded))))
-			args = append(args, &j.header)
+			j.wire = append(j.wire, &j.header)
 		}
-		args = append(args, &j.arguments[i])
+		j.wire = append(j.wire, &j.arguments[i])
 	}
-	j.wire = args
-	return redis.NewCmd(ctx, args...)
+	return redis.NewCmd(ctx, j.wire...)
 }
 
 // replay works out each folded job's result from what the script read.

@@ -161,14 +161,15 @@ func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) 
 		err := commands[i].Err()
 		var dial *net.OpError
 		mayHaveRun := !isReply(err) && (!errors.As(err, &dial) || dial.Op != "dial")
-		if err == nil {
+		switch {
+		case err == nil:
 			if err = store.replay(leader, commands[i]); err == nil && i == 0 {
 				s.startedAt, s.timedAt = leader.answeredAt-answeredAt, answeredAt
 				store.startedAt.Store(int64(s.startedAt))
 			}
-		} else if s.resend(leader, err) {
+		case s.resend(leader, err):
 			continue
-		} else if !redis.IsTryAgainError(err) {
+		case !redis.IsTryAgainError(err):
 			failed, failure = leader.tag, err
 		}
 		// The leader goes last: once it is finished, its list may be reused.
