@@ -45,6 +45,10 @@ func (l *Limiter) judge(ctx context.Context, call *Call, v *Verdict) {
 			status.Binding = check
 		}
 	}
+	for i := 0; b.Refused && i < len(v.Statuses); i++ { // a ban holds even on a plan with no limit
+		status := &v.Statuses[i]
+		status.Over = status.Over || status.Ban != nil && !status.Ban.Challenge && !call.Items[i].Refund
+	}
 	l.bind(v)
 	if l.options.Shadow && !v.Allowed {
 		v.Allowed, v.Shadowed = true, true

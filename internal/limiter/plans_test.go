@@ -32,6 +32,10 @@ func TestAnUpgradeKeepsUsageOnAnotherReplica(t *testing.T) {
 		s.replica().passes(6, 9, "account=acme,unmatched=1 endpoint=/in-another-slot")
 		s.set("account=acme", store.Terms{Plan: "top"})
 		s.replica().passes(99, 99, "account=acme account=acme,token=t")
+		until := s.store.Now().Time().Add(time.Hour)
+		s.set("account=acme", store.Terms{Plan: "top", Ban: &store.Ban{Until: until, Forgotten: until}})
+		v := s.ask("account=acme")
+		expect(s, "banned on an unlimited plan", !v.Allowed && v.Statuses[0].Over, true)
 	})
 }
 

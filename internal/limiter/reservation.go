@@ -38,6 +38,9 @@ const reservationVersion = 1
 // Reservation describes what an allowed Reserve call was charged, for Settle.
 func (v *Verdict) Reservation(call *Call) string {
 	header := reservationHeader{Version: reservationVersion, ID: descriptor.Sum(rand.Text()), Expires: v.Now + requestIDLife}
+	if len(v.Checks) == 0 { // nothing was charged, so it is never too late
+		header.Expires = math.MaxInt64
+	}
 	lines := make([]reservationLine, len(v.batch.Charges))
 	for i := range v.Checks {
 		check := &v.Checks[i]

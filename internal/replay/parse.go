@@ -43,9 +43,12 @@ func normalize(name string) string {
 func (p *parser) parse(line string) (err error) {
 	clear(p.request.Header)
 	p.request, p.at = rules.Request{Header: p.request.Header}, time.Time{}
-	if line[0] == '{' {
+	switch {
+	case strings.Contains(line, "\r"):
+		err = errors.New("lines end in CR alone; convert them to LF")
+	case line[0] == '{':
 		err = p.parseJSON(line)
-	} else {
+	default:
 		err = p.parseText(line)
 	}
 	switch {
@@ -149,13 +152,16 @@ func (p *parser) parseJSON(line string) error {
 	return nil
 }
 
-// parseTime is zero for anything but RFC 3339, nginx's own form, or Unix seconds.
+// parseTime is zero for anything but ISO 8601 with a zone, nginx's own form, or Unix seconds.
 func parseTime(text string) (at time.Time) {
 	switch {
 	case strings.Contains(text, "/"):
 		at, _ = time.Parse(nginxTime, text)
 	case strings.Contains(text, "-"):
-		at, _ = time.Parse(time.RFC3339, text)
+		text = strings.Replace(text, " ", "T", 1)
+		if at, _ = time.Parse(time.RFC3339, text); at.IsZero() {
+			at, _ = time.Parse("2006-01-02T15:04:05-0700", text) // strftime's %z
+		}
 	default:
 		if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds < 1<<32 {
 			at = time.UnixMicro(int64(seconds * 1e6))

@@ -22,7 +22,7 @@ var formats = map[string][2]string{
 	"nginx":      {nginxTime, `%[2]s - - [%[1]s] "GET /a?token=s3cret HTTP/1.1" 200 5 "-" "curl/8 \x22x\x22"`},
 	"envoy":      {time.RFC3339Nano, `[%s] "GET /a?token=s3cret HTTP/2" 200 - 0 5 3 2 "9.9.9.9,%s" "curl/8" "id" "host" "10.0.0.1:80"`},
 	"istio":      {time.RFC3339Nano, `[%s] "GET /a HTTP/1.1" 200 - via_upstream - "-" 0 5 3 2 "%s" "curl/8" "id" "host" "10.0.0.1:80" outbound|80||x 10.0.0.2:1 10.0.0.3:80 10.0.0.4:2 - default`},
-	"envoy JSON": {time.RFC3339Nano, `{"start_time":"%s","method":"GET","path":"/a","downstream_remote_address":"%s:5000","bytes":5,"x":null}`},
+	"envoy JSON": {"2006-01-02 15:04:05.000-0700", `{"start_time":"%s","method":"GET","path":"/a","downstream_remote_address":"%s:5000","bytes":5,"x":null}`},
 	"nginx JSON": {nginxTime, `{"time_local":"%s","request":"GET /a HTTP/1.1","remote_addr":"%s","http_user_agent":"curl/8"}`},
 }
 

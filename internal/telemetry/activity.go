@@ -61,11 +61,13 @@ func (a *Activity) Observe(ctx context.Context, event limiter.Event) {
 	if v.LostPlan != "" && a.isNewlyLost(v.LostPlan) {
 		a.Logger.WarnContext(ctx, "a stored plan is no longer in the rules; the default applies", "domain", v.Domain.Name, "plan", v.LostPlan)
 	}
-	if v.Allowed || v.Binding == nil {
+	if v.Allowed {
 		a.allowed.Add(1)
 		return
 	}
-	a.denied.Add(1)
+	if a.denied.Add(1); v.Binding == nil {
+		return
+	}
 	denied := event.Call.Items[v.Binding.Item].Descriptor
 	if skipped, ok := a.noteDenial(v, denied, algorithms.At(event.Started)); ok {
 		attributes := []slog.Attr{

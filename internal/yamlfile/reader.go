@@ -118,10 +118,13 @@ func (r *Reader) syntaxError(at Position, data []byte, err error) {
 	fix := "check the indentation, and quote values that hold any of : # * { [ ,"
 	if lines := bytes.Split(data, []byte("\n")); at.Line <= len(lines) {
 		switch line := lines[at.Line-1]; {
+		case bytes.HasPrefix(line, []byte("```")):
+			fix = "remove the Markdown fence"
 		case bytes.Contains(line, []byte("\t")):
 			fix = "the line has a tab; indent with spaces"
-		case bytes.Contains(line, []byte("\u00a0")):
-			fix = "the line has a no-break space; use plain spaces"
+		case bytes.Contains(data, []byte("\u00a0")): // the parser notices only lines later
+			before, _, _ := bytes.Cut(data, []byte("\u00a0"))
+			fix = fmt.Sprintf("line %d has a no-break space; use plain spaces", 1+bytes.Count(before, []byte("\n")))
 		}
 	}
 	r.Fail(at, "%s; %s", message, fix)
