@@ -1,8 +1,10 @@
+---@type Advance
 local function advance(count, previous, log, at, now, limit, span, earlier, start)
   if at < start then count = 0 end
   return count, count, 0, ''
 end
 
+---@type Add
 local function add(count, previous, log, amount, when, now, limit, span, start, finish)
   if when >= start then count = count + amount end
   if count < 0 then count = 0 end

@@ -17,13 +17,8 @@ var (
 	adaptiveWindowLua string
 )
 
-// Lua is the algorithm's twin: two local functions that take and return plain
-// values, because a table for each counter would cost Redis more than the sums.
-//
-//	advance(count, previous, log, at, now, limit, span, earlier, start, finish, low, high)
-//	  -> used, count, previous, log, and the capacity if it adapts
-//	add(count, previous, log, amount, when, now, limit, span, start, finish, denied)
-//	  -> expiry, count, previous, log
+// Lua is the algorithm's twin: the two local functions of twin.d.lua. They take and
+// return plain values, because a table for each counter would cost Redis more than the sums.
 func (k Kind) Lua() string {
 	return [KindCount]string{
 		fixedWindowLua, slidingWindowLua, slidingLogLua, tokenBucketLua, decayingWindowLua, adaptiveWindowLua,

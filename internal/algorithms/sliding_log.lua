@@ -1,3 +1,4 @@
+---@type Advance
 local function advance(count, previous, log, at, now, limit, span)
   local first = 1
   while first < #log do
@@ -10,6 +11,7 @@ local function advance(count, previous, log, at, now, limit, span)
   return count, count, 0, log
 end
 
+---@type Add
 local function add(count, previous, log, amount, when, now, limit, span)
   if when <= now - span then return now + span, count, 0, log end
   local cut = #log

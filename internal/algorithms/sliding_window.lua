@@ -1,3 +1,4 @@
+---@type Advance
 local function advance(count, previous, log, at, now, limit, span, earlier, start, finish)
   if at < earlier then
     count, previous = 0, 0
@@ -7,6 +8,7 @@ local function advance(count, previous, log, at, now, limit, span, earlier, star
   return count + previous * (finish - now) / (finish - start), count, previous, log
 end
 
+---@type Add
 local function add(count, previous, log, amount, when, now, limit, span, start, finish)
   if when >= start then count = count + amount end
   if count < 0 then

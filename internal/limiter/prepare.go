@@ -1,9 +1,7 @@
 package limiter
 
 import (
-	"cmp"
 	"slices"
-	"strconv"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
@@ -11,74 +9,8 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-const (
-	// requestIDLife is how long a request id is remembered.
-	requestIDLife = 600 * algorithms.Second
-	// maxSpeculated bounds descriptors times plans in a call that sends every plan's limits.
-	maxSpeculated = 128
-	// alwaysFits is the need of a refund or a free call, which even a counter in debt lets through.
-	alwaysFits = -4 * algorithms.MaxAmount
-)
-
-// recall guesses the records that the call depends on: its account's, for the
-// plan, and each descriptor's own, for overrides and bans. The store proves the guesses.
-func (l *Limiter) recall(call *Call, v *Verdict) {
-	b, d := &v.batch, v.Domain
-	if d.HasAccountTerms {
-		if entry, ok := call.Find(d.PlanBy); ok {
-			v.holder, v.hasHolder = descriptor.Descriptor{entry}.Locate(d.Name, d.ShardBy), true
-			record, known := l.store.Recall(v.holder.ID)
-			if b.Guards = append(b.Guards, store.Guard{Address: v.holder, Record: record}); !known && v.canSpeculate() {
-				b.Plans = d.Plans
-			}
-		}
-	}
-	for i := range v.Statuses {
-		status := &v.Statuses[i]
-		if status.Address == (descriptor.Address{}) {
-			continue
-		}
-		if status.guard = slices.IndexFunc(b.Guards, func(g store.Guard) bool { return g.ID == status.Address.ID }); status.guard < 0 {
-			record, _ := l.store.Recall(status.Address.ID)
-			status.guard, b.Guards = len(b.Guards), append(b.Guards, store.Guard{Address: status.Address, Record: record})
-		}
-	}
-}
-
-// canSpeculate reports whether the script can pick the plan: every limit that
-// depends on it must be in the account's slot, and affect no other.
-func (v *Verdict) canSpeculate() bool {
-	return v.Domain.Plans != nil && !v.Domain.Replaces && len(v.Statuses)*len(v.Domain.Plans) <= maxSpeculated &&
-		!slices.ContainsFunc(v.Statuses, func(s Status) bool {
-			return s.override != nil || s.Node != nil && s.Node.HasPlans() && s.Address.Tag != v.holder.Tag
-		})
-}
-
-// terms are those of a record, or none.
-func terms(record *store.Record) *store.Terms {
-	if record == nil {
-		return &noTerms
-	}
-	return &record.Terms
-}
-
-var noTerms store.Terms
-
-func (v *Verdict) accountTerms() *store.Terms {
-	if !v.hasHolder {
-		return &noTerms
-	}
-	return terms(v.batch.Guards[0].Record)
-}
-
-func (v *Verdict) choosePlan() {
-	v.Plan, v.LostPlan = cmp.Or(v.namedPlan, v.Domain.DefaultPlan), ""
-	if stored := v.accountTerms().Plan; slices.Contains(v.Domain.Plans, stored) {
-		v.Plan = stored
-	} else if stored != "" {
-		v.Plan, v.LostPlan = v.Domain.DefaultPlan, stored
-	}
-}
+// alwaysFits is the need of a refund or a free call, which even a counter in debt lets through.
+const alwaysFits = -4 * algorithms.MaxAmount
 
 func (v *Verdict) limitsOf(status *Status, plan string) []*rules.Limit {
 	if status.override != nil || status.Node == nil {
@@ -122,8 +54,9 @@ func (l *Limiter) prepare(call *Call, v *Verdict, maySpeculate bool) {
 				l.addChecks(call, v, i, status.Node.LimitsFor(plan), uint8(store.FirstPlan+p), gates)
 			}
 		}
-		if status.Ban = nil; terms(b.Guards[status.guard].Record).Ban.Live(v.Now.Time()) {
-			status.Ban = b.Guards[status.guard].Record.Ban
+		status.Ban = nil
+		if ban := v.termsOf(status).Ban; ban != nil && ban.Live(v.Now.Time()) {
+			status.Ban = ban
 			b.Refused = b.Refused || !status.Ban.Challenge && !call.Items[i].Refund && call.Intent != Inspect
 		}
 	}
@@ -148,7 +81,7 @@ func (l *Limiter) addChecks(call *Call, v *Verdict, index int, limits []*rules.L
 		}
 		v.Checks = append(v.Checks, Check{Item: index, Limit: limit, Meter: limit.Meter, Cost: v.cost, plan: plan})
 		check := &v.Checks[len(v.Checks)-1]
-		check.resize(terms(b.Guards[status.guard].Record), v.Now)
+		check.resize(v.termsOf(status), v.Now)
 		if limit.FollowsCalendar() {
 			check.Meter.Window = limit.Window(v.Now, v.accountTerms().AnchorDay)
 		}
@@ -208,33 +141,6 @@ func (l *Limiter) addCost(c *store.Charge, asked *demand, check *Check, item *It
 	}
 }
 
-// resize applies the descriptor's stored overrides and top-ups.
-func (c *Check) resize(stored *store.Terms, now algorithms.Micros) {
-	if stored.Overrides == nil && stored.TopUps == nil || c.Limit.IsOverride() {
-		return
-	}
-	m := &c.Meter
-	for _, override := range stored.Overrides {
-		if override.Limit == c.Limit.ID && override.Live(now.Time()) {
-			if m.Burst == m.Limit || override.Amount == 0 {
-				m.Burst = float64(override.Amount)
-			}
-			if m.Limit = float64(override.Amount); override.Burst != 0 && c.Limit.Algorithm == rules.TokenBucket {
-				m.Burst = float64(override.Burst)
-			}
-		}
-	}
-	for _, topUp := range stored.TopUps {
-		if topUp.Limit == c.Limit.ID && topUp.Live(now.Time()) {
-			if m.Burst += float64(topUp.Amount); c.Limit.Algorithm != rules.TokenBucket {
-				m.Limit = m.Burst
-			}
-		}
-	}
-	ceiling := float64(c.Limit.Algorithm.MaxAmount())
-	m.Limit, m.Burst = min(m.Limit, ceiling), min(m.Burst, ceiling)
-}
-
 // constrain makes the charge answer to this limit, if it is the tightest on the counter.
 func (c *Check) constrain(charge *store.Charge, asked demand, maxDelay algorithms.Micros) {
 	if c.need = asked.cost; asked.looks {
@@ -262,28 +168,4 @@ func (c *Check) constrain(charge *store.Charge, asked demand, maxDelay algorithm
 		return // without a gate, the counter runs as far as its largest limit
 	}
 	charge.Meter, charge.OnFailure, charge.Need = c.Meter, c.Limit.OnFailure, c.need-c.credit
-}
-
-// requestReceipt ties the id to the request, so that reusing one cannot get other work for free.
-func requestReceipt(call *Call, v *Verdict) descriptor.Digest {
-	parts := []string{"request", call.RequestID, strconv.Itoa(int(call.Intent)), strconv.FormatUint(call.Cost, 10), strconv.FormatBool(call.Items[0].Refund)}
-	for i := range v.Statuses {
-		parts = append(parts, string(v.Statuses[i].Address.ID[:]))
-	}
-	return descriptor.Sum(parts...)
-}
-
-// addReceipts gives each slot of the batch a receipt of its own, so that a
-// retry completes exactly the slots that the first try did not.
-func addReceipts(b *store.Batch, id descriptor.Digest, life algorithms.Micros) {
-	for i, charges := 0, len(b.Charges); i < charges; i++ {
-		tag, onFailure := b.Charges[i].Tag, b.Charges[i].OnFailure
-		if !slices.ContainsFunc(b.Charges[charges:], func(c store.Charge) bool { return c.Tag == tag }) {
-			b.Charges = append(b.Charges, store.Charge{
-				Address: descriptor.Address{ID: id.With(descriptor.Sum(strconv.Itoa(int(tag)))), Tag: tag},
-				Meter:   algorithms.Meter{Kind: algorithms.SlidingLog, Limit: 1, Burst: 1, Window: algorithms.Every(life, 0)},
-				Mode:    store.Receipt, Need: 1, Cost: 1, OnFailure: onFailure,
-			})
-		}
-	}
 }

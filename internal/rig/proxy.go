@@ -1,17 +1,19 @@
 package rig
 
 import (
-	"io"
+	"bytes"
 	"net"
 	"sync/atomic"
 )
 
 // Proxy stands before a server and can lose its replies.
 type Proxy struct {
-	Addr string
-	// LoseReplies is how many of the next replies are swallowed, each with its connection.
-	LoseReplies atomic.Int64
+	Addr   string
+	doomed atomic.Pointer[string]
 }
+
+// LoseReplyTo passes the next request that holds the text on, and drops the connection in place of its reply.
+func (p *Proxy) LoseReplyTo(text string) { p.doomed.Store(&text) }
 
 // StartProxy forwards to target.
 func StartProxy(t T, target string) *Proxy {
@@ -38,16 +40,24 @@ func (p *Proxy) forward(client net.Conn, target string) {
 		return
 	}
 	defer server.Close()
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.Close()
-	}()
-	for reply := make([]byte, 64<<10); ; {
-		n, err := server.Read(reply)
-		if left := p.LoseReplies.Load(); err != nil || left > 0 && p.LoseReplies.CompareAndSwap(left, left-1) {
+	var lose atomic.Bool
+	go relay(client, server, func(request []byte) bool {
+		if text := p.doomed.Load(); text != nil && bytes.Contains(request, []byte(*text)) && p.doomed.CompareAndSwap(text, nil) {
+			lose.Store(true)
+		}
+		return true
+	})
+	relay(server, client, func([]byte) bool { return !lose.Load() })
+}
+
+func relay(from, to net.Conn, passes func([]byte) bool) {
+	defer to.Close()
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := from.Read(buffer)
+		if err != nil || !passes(buffer[:n]) {
 			return
 		}
-		if _, err := client.Write(reply[:n]); err != nil {
+		if _, err := to.Write(buffer[:n]); err != nil {
 			return
 		}
 	}

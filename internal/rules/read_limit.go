@@ -27,6 +27,7 @@ func (l *loader) readLimits(d *Domain, n *Node, fields yamlfile.Fields) {
 			limit.Node, limit.Plan, limit.Label = n, plan, cmp.Or(limit.Name, n.Label)
 			n.Counts = n.Counts || !limit.Unlimited
 			d.Delays, d.Replaces = d.Delays || limit.OnExceed == Delay, d.Replaces || limit.Replaces != nil
+			d.Penalizes = d.Penalizes || limit.Penalty != nil
 			d.HasAccountTerms = d.HasAccountTerms || limit.Period.Unit == Month
 			if limits = append(limits, limit); len(limits) == maxNodeLimits+1 {
 				item.Fail("a descriptor has at most %d limits", maxNodeLimits)

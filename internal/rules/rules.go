@@ -66,8 +66,8 @@ type Domain struct {
 	Root        Node
 
 	// What the domain's limits use, so that calls can skip the rest.
-	Delays, Replaces bool
-	HasAccountTerms  bool // plans, or months that a billing day can move
+	Delays, Replaces, Penalizes bool
+	HasAccountTerms             bool // plans, or months that a billing day can move
 
 	exempt []entryTest
 	costs  []entryTest

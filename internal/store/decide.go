@@ -77,3 +77,8 @@ func (b *Batch) prove(found func(guard int) *Record) {
 		guard.Record = record
 	}
 }
+
+// records reports usage that happened or a refund, which must reach Redis even if its caller has gone.
+func (b *Batch) records() bool {
+	return slices.ContainsFunc(b.Charges, func(c Charge) bool { return c.Spent != 0 })
+}

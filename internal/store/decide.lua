@@ -35,6 +35,7 @@ end
 
 -- Each level reads one counter, learns from the deeper levels how many calls
 -- pass, and writes on the way back. So every check comes before any write.
+---@type fun(i: integer, offset: integer, passing: integer): integer
 local function decide(i, offset, passing)
   if i > counters then return passing end
   local kind, mode, plan, need, cost, spent, when, limit, capacity, low, high, start, before, length, after, next_offset =

@@ -133,7 +133,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 	proxy := rig.StartProxy(t, server.Addr)
 	r, c := open(t, "redis://"+proxy.Addr), charge("c", 1, 100, 1)
 	take(t, r, c)
-	proxy.LoseReplies.Store(1)
+	proxy.LoseReplyTo("evalsha")
 	b := take(t, r, c)
 	expect(t, "passed, degraded", b.Passed && b.Charges[0].Degraded, true)
 	rig.Eventually(t, "Redis answers again", func() bool { return used(t, r, c) >= 0 })

@@ -59,6 +59,13 @@ func (m *Memory) Take(_ context.Context, b *Batch) error {
 	return nil
 }
 
+// MayHaveRecords implements Store.
+func (m *Memory) MayHaveRecords(string, algorithms.Micros) bool {
+	m.mutex.RLock()
+	defer m.mutex.RUnlock()
+	return len(m.records) > 0
+}
+
 // Recall implements Store.
 func (m *Memory) Recall(id descriptor.Digest) (*Record, bool) {
 	m.mutex.RLock()

@@ -49,6 +49,7 @@ type Redis struct {
 
 	seen    *table[sighting]
 	records *table[*Record]
+	census  census
 	ledger  ledger
 	leases  leases
 
@@ -80,6 +81,7 @@ func OpenRedis(ctx context.Context, options RedisOptions) (*Redis, error) {
 		options.Logger.Warn("Redis is unreachable; on_store_failure decides until it answers", "redis", endpoint.name, "error", err)
 	}
 	r.workers.Go(r.keepUp)
+	r.workers.Go(r.keepCensus)
 	return r, nil
 }
 

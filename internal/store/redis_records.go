@@ -108,7 +108,11 @@ func (r *Redis) Update(ctx context.Context, subject descriptor.Subject, change f
 		}
 		keys[i] = string(r.appendKey(nil, recordMark, address))
 	}
-	record, err := r.updateKeys(ctx, keys, func(old *Record) *Record { return old.revise(subject, r.Now().Time(), change) })
+	var record *Record
+	err := r.enrol(ctx, subject.Domain)
+	if err == nil {
+		record, err = r.updateKeys(ctx, keys, func(old *Record) *Record { return old.revise(subject, r.Now().Time(), change) })
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"net"
 	"runtime"
@@ -44,16 +43,6 @@ type shard struct {
 	// What the shard's clock read when the store started, as of the reply at uptime timedAt.
 	startedAt, timedAt algorithms.Micros
 	sentAt             atomic.Int64 // the store's uptime when the pipeline in flight left, or 0
-}
-
-func (s *shard) admits(patience time.Duration) error {
-	if s.down.Load() {
-		return errDown
-	}
-	if at := algorithms.Micros(s.sentAt.Load()); at != 0 && (s.topology.store.uptime()-at).Duration() > max(patience, stuckAfter) {
-		return errTooSlow
-	}
-	return nil
 }
 
 func (s *shard) enqueue(j *job) error {
@@ -128,11 +117,6 @@ func (s *shard) fold(jobs, leaders []*job, identical map[string]*job) []*job {
 		leaders = append(leaders, j)
 	}
 	return leaders
-}
-
-// records reports usage that happened or a refund, which must reach Redis even if its caller has gone.
-func (b *Batch) records() bool {
-	return slices.ContainsFunc(b.Charges, func(c Charge) bool { return c.Spent != 0 })
 }
 
 // exchange sends one pipeline. It returns a failure that casts doubt on the shard, if any.
@@ -228,58 +212,4 @@ func (s *shard) resolve(addr string) string {
 		host, _, _ = net.SplitHostPort(s.name)
 	}
 	return net.JoinHostPort(host, port)
-}
-
-// recover holds the breaker open for as long as the shard refuses a write. It
-// reports false if the shard is no longer needed.
-func (s *shard) recover(tag descriptor.Tag) bool {
-	store := s.topology.store
-	attempt := func() error {
-		s.topology.reload()
-		ctx, cancel := context.WithTimeout(store.life, store.options.Timeout/2)
-		defer cancel()
-		return probe(ctx, s.client, store.probeKey(tag))
-	}
-	s.trip()
-	err := attempt()
-	if err != nil && store.life.Err() == nil {
-		store.options.Logger.Warn("Redis shard is down; on_store_failure decides", "shard", s.name, "error", err)
-		defer func() {
-			if now, err := store.route(tag); err == nil && store.life.Err() == nil {
-				store.options.Logger.Info("Redis shard is back", "shard", s.name, "served_by", now.name)
-			}
-		}()
-	}
-	for ; err != nil; err = attempt() {
-		if now, _ := store.route(tag); !store.pause() || now != nil && now != s {
-			return false
-		}
-	}
-	s.down.Store(false)
-	return true
-}
-
-// trip opens the breaker and turns away what is queued.
-func (s *shard) trip() {
-	s.mutex.Lock()
-	s.down.Store(true)
-	waiting := s.queue
-	s.queue = nil
-	s.mutex.Unlock()
-	for _, j := range waiting {
-		s.topology.store.finish(j, errDown)
-	}
-}
-
-func (r *Redis) probeKey(tag descriptor.Tag) string {
-	return string(appendTag([]byte(r.options.Prefix), tag)) + "probe"
-}
-
-// probe writes from a script, which a replica, a full server or a cluster that is down will not do.
-func probe(ctx context.Context, client redis.Scripter, key string) error {
-	err := client.Eval(ctx, `return redis.call('SET', KEYS[1], redis.call('TIME')[1], 'EX', 1)`, []string{key}).Err()
-	if _, migrating := redis.IsAskError(err); migrating {
-		return nil
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"crypto/tls"
 	"encoding/hex"
+	"errors"
 	"log/slog"
 	"os"
 	"strconv"
@@ -117,6 +118,22 @@ func TestThePasswordFileIsReadAgainOnReconnect(t *testing.T) {
 	rig.Eventually(t, "the old password fails", func() bool { return used(t, r, c) < 0 })
 	rig.Check(t, os.WriteFile(file, []byte("new"), 0o600))
 	rig.Eventually(t, "the new password works", func() bool { return used(t, r, c) == 1 })
+}
+
+func TestTheCensusOfDomainsFollowsRecordsAndIsRebuiltIfLost(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	knows := func(r *Redis, want bool) {
+		rig.Eventually(t, "the census is right", func() bool { return !r.MayHaveRecords("other", r.Now()) && r.MayHaveRecords("api", r.Now()) == want })
+	}
+	a, b := open(t, server.URL()), open(t, server.URL())
+	knows(b, false)
+	expect(t, "trusted a second later", !b.MayHaveRecords("api", b.Now()+2*algorithms.Second), false)
+	setTerms(t, a, account(1), Terms{Plan: "pro"})
+	knows(b, true)
+	rig.Check(t, errors.Join(a.Close(t.Context()), b.Close(t.Context())))
+	server.Do(t, "del", a.censusKey())
+	knows(open(t, server.URL()), true)
 }
 
 func TestAnEvictingRedisIsReported(t *testing.T) {

@@ -24,6 +24,8 @@ type Store interface {
 	// Now is the store's clock.
 	Now() algorithms.Micros
 
+	// MayHaveRecords is false only if the domain had none a moment ago, well within a second.
+	MayHaveRecords(domain string, now algorithms.Micros) bool
 	// Recall is the best guess at a record without a round trip; nil means none.
 	// A Guard proves the guess.
 	Recall(id descriptor.Digest) (record *Record, known bool)
