@@ -167,7 +167,7 @@ func (s *shard) exchange(leaders []*job) (failed descriptor.Tag, failure error) 
 
 // clockFor is 0 for a script that is to read TIME. On a busy shard, only the
 // first of a pipeline's fixed windows does: the rest are told the last reading
-// plus the time since, which spares Redis a tenth of its work. That runs at
+// plus the time since, which spares Redis a call in each. That runs at
 // most a round trip behind, so it never opens a window early.
 func (s *shard) clockFor(j *job, position int, uptime algorithms.Micros) algorithms.Micros {
 	switch store := s.topology.store; {
