@@ -71,20 +71,21 @@ func compare(t rig.T) {
 		fmt.Fprintf(os.Stderr, "waiting for %s at %s\n", s.name, s.addr)
 		rig.Eventually(t, s.name+" answers", func() bool { return workloads[0].run(t, s.addr, *length/5).failed == 0 })
 	}
+	fmt.Println(tableHeading)
 	var rows []row
 	for _, w := range workloads {
 		samples := make([][]sample, len(servers))
-		for run := range *runs {
-			fmt.Fprintf(os.Stderr, "%s, run %d of %d\n", w.name, run+1, *runs)
+		for range *runs {
 			for i, s := range servers {
 				samples[i] = append(samples[i], measure(t, cluster, s, w))
 			}
 		}
 		for i, s := range servers {
 			rows = append(rows, row{w, s.name, samples[i]})
+			fmt.Println(rows[len(rows)-1])
 		}
 	}
-	if printTable(rows); *chart != "" {
+	if *chart != "" {
 		rig.Check(t, os.WriteFile(*chart, drawChart(rows), 0o644))
 	}
 }

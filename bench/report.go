@@ -40,13 +40,12 @@ func (r row) median(figure int) float64 {
 	return values[len(values)/2]
 }
 
-func printTable(rows []row) {
-	fmt.Println("| Workload | Server | Decisions/s | Cluster CPU, µs each | p50, ms | p99, ms | p99.9, ms | Errors |")
-	fmt.Println("|---|---|--:|--:|--:|--:|--:|--:|")
-	for _, r := range rows {
-		fmt.Printf("| %s | %s | %.0f | %.1f | %.2f | %.2f | %.2f | %.0f |\n", r.workload.name, r.server,
-			r.median(perSecond), r.median(redisMicros), r.median(p50), r.median(p99), r.median(p999), r.median(failed))
-	}
+const tableHeading = `| Workload | Server | Decisions/s | Cluster CPU, µs each | p50, ms | p99, ms | p99.9, ms | Errors |
+|---|---|--:|--:|--:|--:|--:|--:|`
+
+func (r row) String() string {
+	return fmt.Sprintf("| %s | %s | %.0f | %.1f | %.2f | %.2f | %.2f | %.0f |", r.workload.name, r.server,
+		r.median(perSecond), r.median(redisMicros), r.median(p50), r.median(p99), r.median(p999), r.median(failed))
 }
 
 // drawChart has a bar for each server on each workload that runs flat out.

@@ -13,6 +13,8 @@ const (
 	maxLeases = 10_000
 	// A slice is at most this fraction of what is left, so slices vanish near the limit.
 	sliceDivisor = 10
+	// A slice for fewer calls than this would cost more trips to Redis than it saves.
+	leastSlice = 16
 )
 
 // leases holds slices of quota that are already charged in Redis, so spending
@@ -69,7 +71,7 @@ func (r *Redis) spendLeases(b *Batch) bool {
 	return true
 }
 
-// noteDemand follows an exact decision. A counter earns a lease with its second call in one interval.
+// noteDemand follows an exact decision. A counter earns a lease with enough calls in one interval.
 func (r *Redis) noteDemand(b *Batch) {
 	r.leases.mutex.Lock()
 	defer r.leases.mutex.Unlock()
@@ -99,7 +101,7 @@ func (r *Redis) noteDemand(b *Batch) {
 func (r *Redis) renew(l *lease, guards []Guard) {
 	last := &l.last
 	slice := math.Floor(min(4*l.demand, (last.Meter.Remaining(last.State)+l.balance)/sliceDivisor))
-	if l.renewing || slice < 2*last.Cost {
+	if l.renewing || slice < leastSlice*last.Cost {
 		return
 	}
 	c := last.Adjustment(min(0, slice-l.balance))
