@@ -39,6 +39,17 @@ func TestAnUpgradeKeepsUsageOnAnotherReplica(t *testing.T) {
 	})
 }
 
+func TestAnUpgradeIsSeenOnACounterThatOtherAccountsKeepBusy(t *testing.T) {
+	tell(t, tiers, func(s story) {
+		other := s.replica()
+		other.passes(3, 5, "account=a,unmatched=1 endpoint=/shared")
+		s.set("account=a", store.Terms{Plan: "pro"})
+		s.wait(time.Second)
+		other.passes(0, 1, "account=b,unmatched=1 endpoint=/shared")
+		other.passes(3, 5, "account=a,unmatched=1 endpoint=/shared")
+	})
+}
+
 func TestWhichPlanApplies(t *testing.T) {
 	tell(t, tiers, func(s story) {
 		s.passes(25, 30, "account=a plan=pro")

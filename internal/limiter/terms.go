@@ -25,7 +25,7 @@ func (l *Limiter) recall(call *Call, v *Verdict) {
 		if entry, ok := call.Find(d.PlanBy); ok {
 			v.holder, v.hasHolder = descriptor.Descriptor{entry}.Locate(d.Name, d.ShardBy), true
 			record, known := l.store.Recall(v.holder.ID)
-			if b.Guards = append(b.Guards, store.Guard{Address: v.holder, Record: record}); !known && v.canSpeculate() {
+			if b.Guards = append(b.Guards, store.Guard{Address: v.holder, Record: record, Account: true}); !known && v.canSpeculate() {
 				b.Plans = d.Plans
 			}
 		}

@@ -177,7 +177,7 @@ func TestAReshardUnderLoadLosesAndDoublesNothing(t *testing.T) {
 			receipt := charge(string(rune(steps)), home.Tag, 1, 1).with(func(c *Charge) { c.Mode = Receipt })
 			for range 2 {
 				record, _ := r.Recall(home.ID)
-				batch := &Batch{Charges: []Charge{charge("once", home.Tag, 1e9, 1), receipt}, Guards: []Guard{{home, record}}}
+				batch := &Batch{Charges: []Charge{charge("once", home.Tag, 1e9, 1), receipt}, Guards: []Guard{{Address: home, Record: record}}}
 				rig.Check(t, r.Take(t.Context(), batch))
 				expect(t, "decided by Redis in mid-migration", batch.Passed && !batch.Stale && !batch.Charges[0].Degraded, true)
 			}

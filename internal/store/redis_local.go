@@ -62,10 +62,12 @@ func (r *Redis) deniedLately(b *Batch) bool {
 		c.Outcome = Outcome{State: c.Meter.Advance(slot.value.state, now)}
 		denied = denied || c.Mode&Gate != 0 && !c.Meter.Fits(c.State, c.Need)
 	}
-	if denied {
-		b.decide(now)
+	// Other accounts' calls can keep a counter fresh, and that says nothing of this one's plan.
+	if !denied || len(b.Guards) > 0 && b.Guards[0].Account && !r.recordIsFresh(b.Guards[0].ID, now) {
+		return false
 	}
-	return denied
+	b.decide(now)
+	return true
 }
 
 // decideDegraded applies on_store_failure to the charges that Redis did not decide.

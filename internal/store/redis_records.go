@@ -32,6 +32,12 @@ func (r *Redis) Recall(id descriptor.Digest) (*Record, bool) {
 	return nil, false
 }
 
+// recordIsFresh reports whether Redis has shown the record within freshFor.
+func (r *Redis) recordIsFresh(id descriptor.Digest, now algorithms.Micros) bool {
+	defer r.records.unlock(r.records.lock(stripeFor(id)))
+	return r.records.find(id, now+recallFor-freshFor) != nil
+}
+
 func (r *Redis) remember(id descriptor.Digest, record *Record, now algorithms.Micros) {
 	defer r.records.unlock(r.records.lock(stripeFor(id)))
 	slot := r.records.claim(id, now)
@@ -39,9 +45,9 @@ func (r *Redis) remember(id descriptor.Digest, record *Record, now algorithms.Mi
 }
 
 // sawRecord parses what a script found at a guard. The usual case, no record
-// where none was expected, is remembered only for an account whose plan was in question.
-func (r *Redis) sawRecord(guard Guard, stored string, planInQuestion bool, now algorithms.Micros) (record *Record, err error) {
-	if stored == "" && guard.Record == nil && !planInQuestion {
+// where none was expected, is remembered only for an account.
+func (r *Redis) sawRecord(guard Guard, stored string, now algorithms.Micros) (record *Record, err error) {
+	if stored == "" && guard.Record == nil && !guard.Account {
 		return nil, nil
 	}
 	if record = guard.Record; record == nil || !strings.HasPrefix(stored, record.terms) {

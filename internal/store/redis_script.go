@@ -177,7 +177,7 @@ func (r *Redis) replay(leader *job, command *redis.Cmd) error {
 
 	var err error
 	leader.prove(func(i int) *Record {
-		record, parseErr := r.sawRecord(leader.Guards[i], value(counters+i), i == 0 && leader.Plans != nil, now)
+		record, parseErr := r.sawRecord(leader.Guards[i], value(counters+i), now)
 		err = errors.Join(err, parseErr)
 		return record
 	})

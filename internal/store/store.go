@@ -94,6 +94,8 @@ const (
 type Guard struct {
 	descriptor.Address
 	Record *Record
+	// Account marks the record with the call's plan, which may belong to none of its counters. It comes first.
+	Account bool
 }
 
 // Mode is how a charge takes part in the verdict.
