@@ -27,11 +27,9 @@ func addReceipts(b *store.Batch, id descriptor.Digest, life algorithms.Micros) {
 	for i, charges := 0, len(b.Charges); i < charges; i++ {
 		tag, onFailure := b.Charges[i].Tag, b.Charges[i].OnFailure
 		if !slices.ContainsFunc(b.Charges[charges:], func(c store.Charge) bool { return c.Tag == tag }) {
-			b.Charges = append(b.Charges, store.Charge{
-				Address: descriptor.Address{ID: id.With(descriptor.Sum(strconv.Itoa(int(tag)))), Tag: tag},
-				Meter:   algorithms.Meter{Kind: algorithms.SlidingLog, Limit: 1, Burst: 1, Window: algorithms.Every(life, 0)},
-				Mode:    store.Receipt, Need: 1, Cost: 1, OnFailure: onFailure,
-			})
+			receipt := store.NewReceipt(id.With(descriptor.Sum(strconv.Itoa(int(tag)))), tag, life)
+			receipt.OnFailure = onFailure
+			b.Charges = append(b.Charges, receipt)
 		}
 	}
 }

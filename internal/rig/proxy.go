@@ -10,6 +10,8 @@ import (
 type Proxy struct {
 	Addr   string
 	doomed atomic.Pointer[string]
+	// LoseRequest makes LoseReplyTo drop the request as well.
+	LoseRequest atomic.Bool
 }
 
 // LoseReplyTo passes the next request that holds the text on, and drops the connection in place of its reply.
@@ -45,7 +47,7 @@ func (p *Proxy) forward(client net.Conn, target string) {
 		if text := p.doomed.Load(); text != nil && bytes.Contains(request, []byte(*text)) && p.doomed.CompareAndSwap(text, nil) {
 			lose.Store(true)
 		}
-		return true
+		return !lose.Load() || !p.LoseRequest.Load()
 	})
 	relay(server, client, func([]byte) bool { return !lose.Load() })
 }

@@ -141,6 +141,23 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 	expect(t, "used", used(t, open(t, server.URL()), c), 2)
 }
 
+func TestAWriteBackThatGetsNoAnswerCountsOnce(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	proxy := rig.StartProxy(t, server.Addr)
+	r, c := open(t, "redis://"+proxy.Addr), charge("c", 1, 100, 1)
+	for i, loseRequest := range []bool{false, false, true} {
+		server.Do(t, "config", "set", "maxmemory", 1)
+		crowd(t, 20, []Store{r}, c)
+		if proxy.LoseRequest.Store(loseRequest); i > 0 { // the first round loads the script
+			proxy.LoseReplyTo("evalsha")
+		}
+		server.Do(t, "config", "set", "maxmemory", 0)
+		rig.Eventually(t, "the ledger is settled", func() bool { return r.ledger.unsettled() == 0 })
+		awaitUsage(t, r, c, float64(20*(i+1)))
+	}
+}
+
 func TestRecoveryFromFaultsOfOneServer(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)

@@ -20,6 +20,7 @@ type job struct {
 	tag                   descriptor.Tag
 	ctx                   context.Context
 	adjusts               bool  // it has no caller, and goes on the ledger if it fails
+	again                 bool  // an earlier try may have run
 	chargeFrom, guardFrom []int // positions in the caller's batch
 
 	script    *script

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -14,15 +15,18 @@ import (
 const (
 	maxDebts       = 50_000
 	writeBackRound = 512
+	// receiptLife is how long a write-back that got no answer can safely be sent again.
+	receiptLife = 600 * algorithms.Second
 )
 
 // ledger holds the changes to counters that Redis has not heard of.
 type ledger struct {
-	mutex    sync.Mutex
-	debts    map[descriptor.Digest]*debt
-	size     atomic.Int64
-	inFlight atomic.Int64 // adjustments on their way to Redis
-	full     bool
+	mutex      sync.Mutex
+	debts      map[descriptor.Digest]*debt
+	size       atomic.Int64
+	inFlight   atomic.Int64 // adjustments on their way to Redis
+	full       bool
+	unanswered []payment // counted in inFlight
 }
 
 // debt runs usage and refunds through the counter's own algorithm, so that
@@ -32,6 +36,10 @@ type debt struct {
 	meter           algorithms.Meter
 	spent, refunded algorithms.State
 }
+
+// payment is an adjustment and its receipt. It may hold a whole outage's usage,
+// which is too much to lose with a reply, and the receipt lets it be sent again.
+type payment [2]Charge
 
 func (l *ledger) unsettled() int64 { return l.size.Load() + l.inFlight.Load() }
 
@@ -67,10 +75,10 @@ func (r *Redis) owe(c *Charge, amount float64, when algorithms.Micros) {
 	*side = d.meter.Add(d.meter.Advance(*side, now), math.Abs(amount), cmp.Or(when, now))
 }
 
-// collect takes a debt off the ledger as an adjustment, if its shard is up. The caller holds the mutex.
-func (r *Redis) collect(d *debt, adjustments []Charge) []Charge {
+// collect takes a debt off the ledger as a payment, if its shard is up. The caller holds the mutex.
+func (r *Redis) collect(d *debt, payments []payment) []payment {
 	if d == nil || !r.reachable(d.Tag) {
-		return adjustments
+		return payments
 	}
 	l, now := &r.ledger, r.Now()
 	l.inFlight.Add(1)
@@ -79,7 +87,10 @@ func (r *Redis) collect(d *debt, adjustments []Charge) []Charge {
 		l.debts, l.full = nil, false
 	}
 	amount := d.meter.Advance(d.spent, now).Count - d.meter.Advance(d.refunded, now).Count
-	return append(adjustments, Charge{Address: d.Address, Meter: d.meter, Spent: amount, When: now})
+	return append(payments, payment{
+		{Address: d.Address, Meter: d.meter, Spent: amount, When: now},
+		NewReceipt(descriptor.Sum(rand.Text()), d.Tag, receiptLife),
+	})
 }
 
 // writeBackFirst queues the debts on a batch's counters ahead of the batch.
@@ -87,33 +98,34 @@ func (r *Redis) writeBackFirst(b *Batch) {
 	if r.ledger.size.Load() == 0 {
 		return
 	}
-	var adjustments []Charge
+	var payments []payment
 	r.ledger.mutex.Lock()
 	for i := range b.Charges {
-		adjustments = r.collect(r.ledger.debts[b.Charges[i].ID], adjustments)
+		payments = r.collect(r.ledger.debts[b.Charges[i].ID], payments)
 	}
 	r.ledger.mutex.Unlock()
-	for _, adjustment := range adjustments {
-		r.adjust(adjustment)
+	for _, p := range payments {
+		r.adjust(false, p[:]...)
 	}
 }
 
 // writeBack pays debts in rounds, short enough not to hold up calls, while that makes headway.
 func (r *Redis) writeBack(ctx context.Context) {
+	r.resendUnanswered()
 	for owed := int64(math.MaxInt64); r.ledger.size.Load() > 0 && r.ledger.size.Load() < owed; {
 		owed = r.ledger.size.Load()
-		var adjustments []Charge
+		var payments []payment
 		visited := 0
 		r.ledger.mutex.Lock()
 		for _, d := range r.ledger.debts {
-			if adjustments, visited = r.collect(d, adjustments), visited+1; visited == writeBackRound {
+			if payments, visited = r.collect(d, payments), visited+1; visited == writeBackRound {
 				break
 			}
 		}
 		r.ledger.mutex.Unlock()
-		jobs := make([]*job, len(adjustments))
-		for i, adjustment := range adjustments {
-			jobs[i] = r.adjust(adjustment)
+		jobs := make([]*job, len(payments))
+		for i, p := range payments {
+			jobs[i] = r.adjust(false, p[:]...)
 		}
 		for _, j := range jobs {
 			select {
@@ -125,18 +137,40 @@ func (r *Redis) writeBack(ctx context.Context) {
 	}
 }
 
+func (r *Redis) resendUnanswered() {
+	r.ledger.mutex.Lock()
+	unanswered := r.ledger.unanswered
+	r.ledger.unanswered = nil
+	r.ledger.mutex.Unlock()
+	for _, p := range unanswered {
+		if r.Now()-p[0].When < receiptLife {
+			r.adjust(true, p[:]...)
+		} else {
+			r.ledger.inFlight.Add(-1)
+		}
+	}
+}
+
 // adjust sends a change that no caller's deadline applies to. It must be counted in inFlight.
-func (r *Redis) adjust(adjustment Charge) *job {
-	j := newJob(r.life, adjustment.Tag)
-	j.Charges, j.adjusts = append(j.Charges, adjustment), true
+func (r *Redis) adjust(again bool, charges ...Charge) *job {
+	j := newJob(r.life, charges[0].Tag)
+	j.Charges, j.adjusts, j.again = append(j.Charges, charges...), true, again
 	r.submit(j, r.options.Timeout)
 	return j
 }
 
-// adjusted puts an adjustment that surely did not run back on the ledger.
+// adjusted keeps an adjustment that failed, unless it may have run and has no receipt.
 func (r *Redis) adjusted(j *job) {
-	if c := &j.Charges[0]; j.err != nil && !j.mayHaveRun {
+	l, c := &r.ledger, &j.Charges[0]
+	switch {
+	case j.err == nil:
+	case !j.mayHaveRun && !j.again:
 		r.owe(c, c.Spent, c.When)
+	case len(j.Charges) == len(payment{}):
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.unanswered = append(l.unanswered, payment(j.Charges))
+		return
 	}
-	r.ledger.inFlight.Add(-1)
+	l.inFlight.Add(-1)
 }

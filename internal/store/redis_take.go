@@ -189,7 +189,7 @@ func (t *taking) giveBack(recordedToo bool) {
 		}
 		if amount != 0 {
 			t.store.ledger.inFlight.Add(1)
-			jobs = append(jobs, t.store.adjust(c.Adjustment(-amount)))
+			jobs = append(jobs, t.store.adjust(false, c.Adjustment(-amount)))
 			c.State = c.Meter.Add(c.State, -amount, c.State.At)
 		}
 	}

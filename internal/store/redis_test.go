@@ -161,8 +161,10 @@ func TestLeasesSpareRedisAndAdmitExactlyTheLimit(t *testing.T) {
 		t.Errorf("%d passed, with %d script calls", passed, calls)
 	}
 	returned := func() {
-		clock.pass(hour)
-		rig.Eventually(t, "Redis holds what was spent and no more", func() bool { return used(t, a, synced(1e9)) == float64(passed) })
+		rig.Eventually(t, "Redis holds what was spent and no more", func() bool {
+			clock.pass(hour) // each time, since a renewal may still be under way
+			return a.leases.idle() && b.leases.idle() && a.ledger.unsettled()+b.ledger.unsettled() == 0 && used(t, a, synced(1e9)) == float64(passed)
+		})
 	}
 	returned()
 	if passed += crowd(t, 8000, []Store{a, b}, synced(25_000)); passed > 25_000 {
@@ -173,16 +175,25 @@ func TestLeasesSpareRedisAndAdmitExactlyTheLimit(t *testing.T) {
 		passed++
 	}
 	returned()
-	expect(t, "passed in the end", passed+crowd(t, 100, []Store{a}, synced(25_000).with(func(c *Charge) { c.Sync = 0 })), 25_000)
+	expect(t, "passed in the end", passed+crowd(t, 25_100-passed, []Store{a}, synced(25_000).with(func(c *Charge) { c.Sync = 0 })), 25_000)
+}
+
+func (l *leases) idle() bool {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return len(l.held) == 0
 }
 
 func TestClosingReturnsLeases(t *testing.T) {
 	options := apart(newClock())
 	a, b := open(t, standalone.URL(), options), open(t, standalone.URL(), options)
-	crowd(t, 500, []Store{a}, synced(1e6))
-	rig.Eventually(t, "a slice is leased", func() bool { return used(t, b, synced(1e6)) > 500 })
+	spent := 0.0
+	rig.Eventually(t, "a slice is leased", func() bool {
+		spent += float64(crowd(t, 50, []Store{a}, synced(1e6)))
+		return used(t, b, synced(1e6)) > spent
+	})
 	rig.Check(t, a.Close(t.Context()))
-	expect(t, "used", used(t, b, synced(1e6)), 500)
+	expect(t, "used", used(t, b, synced(1e6)), spent)
 }
 
 func TestAFloodOfNewKeysStaysWithinTheCapAndSparesABusyCounter(t *testing.T) {

@@ -145,3 +145,11 @@ func (b *Batch) Reset() { *b = Batch{Charges: b.Charges[:0], Guards: b.Guards[:0
 func (c *Charge) Adjustment(amount float64) Charge {
 	return Charge{Address: c.Address, Meter: c.Meter, Spent: amount, When: c.State.At}
 }
+
+// NewReceipt is the charge that marks the request id as done in one slot, for as long as life.
+func NewReceipt(id descriptor.Digest, tag descriptor.Tag, life algorithms.Micros) Charge {
+	return Charge{
+		Address: descriptor.Address{ID: id, Tag: tag}, Mode: Receipt, Need: 1, Cost: 1,
+		Meter: algorithms.Meter{Kind: algorithms.SlidingLog, Limit: 1, Burst: 1, Window: algorithms.Every(life, 0)},
+	}
+}
