@@ -13,10 +13,10 @@ build:
 run: build
 	bin/ratelimitd serve $(ARGS)
 
-# Most tests wait on servers, so more of them than cores run at once.
+# Most tests wait on servers, so more of them than cores run at once. Vetting is lint's job.
 test:
 	@scripts/install redis-server envoy nginx chromium helm flask
-	go test -race -count=1 -parallel 4 ./...
+	go test -race -vet=off -count=1 -parallel 4 ./...
 
 lint:
 	@scripts/install golangci-lint buf

@@ -95,7 +95,7 @@ func TestTheStatusPage(t *testing.T) {
 	browser, closeTab := chromedp.NewContext(allocator)
 	defer closeTab()
 
-	d := serve(t, append(shared(rig.Root()+"/config/example.yaml"), "--admin-token", "sesame")...)
+	d := serve(t, append(shared(""), "--admin-token", "sesame")...)
 	const markup = `<img/src=x/onerror=document.title='run'>`
 	account := markup
 	if *screenshot != "" {
