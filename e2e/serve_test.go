@@ -94,7 +94,7 @@ func TestAReloadKeepsUsageAndABadOneKeepsTheRules(t *testing.T) {
 func TestStartsThatAreRefused(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t, "--requirepass", "right")
-	cli(t, rig.NewDaemon(t), "serve --redis redis://:hunter2@"+server.Addr, 2, "WRONGPASS")
+	cli(t, rig.NewDaemon(t), "serve --redis-timeout 30s --redis redis://:hunter2@"+server.Addr, 2, "WRONGPASS")
 	cli(t, rig.NewDaemon(t), "serve --admin-addr 0.0.0.0:0", 2, "needs --admin-token or --admin-client-ca")
 	cli(t, rig.NewDaemon(t), "serve --http-addr "+server.Addr, 2, "address already in use")
 }
@@ -113,7 +113,7 @@ func TestSIGTERMGoesUnreadyDrainsAndWritesBack(t *testing.T) {
 
 	rig.StartRedisAt(t, addr)
 	expect(t, "exit code", d.Stop(syscall.SIGINT), 0)
-	cli(t, serve(t, "--rules", rules, "--redis", "redis://"+addr), "usage d a=1", 0, "days 1 8")
+	cli(t, serve(t, "--rules", rules, "--redis", "redis://"+addr, "--redis-timeout", "30s"), "usage d a=1", 0, "days 1 8")
 }
 
 func TestMutualTLSFollowsRenewedCertificates(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -164,6 +165,11 @@ func (c *Cluster) MoveSlot(t T, key string, between func()) {
 	for _, node := range append([]*Redis{to, from}, c.Primaries...) {
 		node.Do(t, "cluster", "setslot", slot, "node", toID)
 	}
+	// Another move before the nodes agree on the epoch could be undone by gossip.
+	Eventually(t, "the move is known", func() bool {
+		epoch := regexp.MustCompile(`cluster_current_epoch:\d+\s`).FindString(to.Do(t, "cluster", "info"))
+		return !slices.ContainsFunc(c.Primaries, func(node *Redis) bool { return !node.Says(t, epoch, "cluster", "info") })
+	})
 }
 
 // Sentinel watches a primary that has one replica.
