@@ -59,7 +59,7 @@ func (l *Limiter) Target(domainName string, asked descriptor.Descriptor) (*Targe
 		}
 	}
 	if target.Limits == nil {
-		return nil, invalid("%s", strings.Join(domain.Explain(asked, l.options.Secrets), "; "))
+		return nil, Invalid("%s", strings.Join(domain.Explain(asked, l.options.Secrets), "; "))
 	}
 	return target, nil
 }
@@ -79,9 +79,9 @@ func (t *Target) Limit(name string) (*rules.Limit, error) {
 		return t.Limits[0], nil
 	}
 	if name == "" {
-		return nil, invalid("say which limit; this descriptor has: %s", strings.Join(ids, ", "))
+		return nil, Invalid("say which limit; this descriptor has: %s", strings.Join(ids, ", "))
 	}
-	return nil, invalid("there is no limit %q; this descriptor has: %s", descriptor.Printable(name), strings.Join(ids, ", "))
+	return nil, Invalid("there is no limit %q; this descriptor has: %s", descriptor.Printable(name), strings.Join(ids, ", "))
 }
 
 // Reset empties the target's counters in every plan, or those of one limit.
@@ -126,7 +126,7 @@ func (l *Limiter) TopUp(ctx context.Context, t *Target, name string, amount uint
 		return err
 	}
 	if amount == 0 || amount > limit.Algorithm.MaxAmount() {
-		return invalid("the amount must be from 1 to %d", limit.Algorithm.MaxAmount())
+		return Invalid("the amount must be from 1 to %d", limit.Algorithm.MaxAmount())
 	}
 	v, err := l.Usage(ctx, t, "")
 	if err != nil {
@@ -134,7 +134,7 @@ func (l *Limiter) TopUp(ctx context.Context, t *Target, name string, amount uint
 	}
 	at := slices.IndexFunc(v.Checks, func(c Check) bool { return c.Limit.ID == limit.ID })
 	if at < 0 {
-		return invalid("plan %s has no limit %q", v.Plan, limit.ID)
+		return Invalid("plan %s has no limit %q", v.Plan, limit.ID)
 	}
 	check := &v.Checks[at]
 	ends := v.Now + check.Meter.Window.Length

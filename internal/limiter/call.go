@@ -16,7 +16,8 @@ type InvalidError string
 
 func (e InvalidError) Error() string { return string(e) }
 
-func invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
+// Invalid formats an InvalidError.
+func Invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
 
 // Intent is what a call wants.
 type Intent uint8
@@ -80,18 +81,18 @@ func (c *Call) Find(key string) (descriptor.Entry, bool) {
 func (c *Call) validate() error {
 	switch {
 	case c.Domain == "":
-		return invalid("the domain must not be empty")
+		return Invalid("the domain must not be empty")
 	case len(c.Items) == 0:
-		return invalid("the list of descriptors must not be empty")
+		return Invalid("the list of descriptors must not be empty")
 	case len(c.Items) > MaxItems:
-		return invalid("a call has at most %d descriptors", MaxItems)
+		return Invalid("a call has at most %d descriptors", MaxItems)
 	}
 	for i := range c.Items {
 		switch entries := c.Items[i].Descriptor; {
 		case len(entries) > rules.MaxEntries:
-			return invalid("descriptor %d has more than %d entries", i+1, rules.MaxEntries)
+			return Invalid("descriptor %d has more than %d entries", i+1, rules.MaxEntries)
 		case slices.ContainsFunc(entries, func(e descriptor.Entry) bool { return e.Key == "" }):
-			return invalid("descriptor %d has an entry with an empty key", i+1)
+			return Invalid("descriptor %d has an entry with an empty key", i+1)
 		}
 	}
 	return nil

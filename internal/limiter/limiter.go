@@ -73,18 +73,20 @@ func (l *Limiter) Decide(ctx context.Context, call *Call, v *Verdict) error {
 	}
 	v.maxDelay = l.patience(ctx, call, v)
 
-	for attempt := 1; attempt == 1 || v.batch.Stale; attempt++ {
-		if attempt > maxAttempts {
-			return fmt.Errorf("%w: a plan or override keeps changing", store.ErrUnavailable)
-		}
-		v.Now = l.store.Now()
-		if attempt == 1 {
-			l.recall(call, v)
-		}
-		l.prepare(call, v, attempt == 1)
+	v.Now = l.store.Now()
+	l.recall(call, v)
+	for attempt := 1; ; attempt++ {
+		l.prepare(call, v)
 		if err := l.store.Take(ctx, &v.batch); err != nil {
 			return err
 		}
+		if !v.batch.Stale {
+			break
+		}
+		if attempt == maxAttempts {
+			return fmt.Errorf("%w: a plan or override keeps changing", store.ErrUnavailable)
+		}
+		v.Now, v.batch.Plans = l.store.Now(), nil // the records are known now
 	}
 	l.judge(ctx, call, v)
 	if v.Allowed && v.Delay > 0 && call.Intent <= Reserve && !call.ReturnDelay {
@@ -111,7 +113,7 @@ func (v *Verdict) match(call *Call) (limited bool, err error) {
 		case item.Override != nil && len(item.Descriptor) > 0:
 			limit, err := rules.NewOverride(item.Override.Amount, item.Override.Period, d.OnFailure)
 			if err != nil {
-				return false, invalid("the limit of descriptor %d: %v", i+1, err)
+				return false, Invalid("the limit of descriptor %d: %v", i+1, err)
 			}
 			status.Node, status.counted, status.override = limit.Node, item.Descriptor, []*rules.Limit{limit}
 		default:

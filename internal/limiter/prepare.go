@@ -20,13 +20,10 @@ func (v *Verdict) limitsOf(status *Status, plan string) []*rules.Limit {
 }
 
 // prepare turns the matched limits into checks, and those into one charge for each counter.
-func (l *Limiter) prepare(call *Call, v *Verdict, maySpeculate bool) {
+func (l *Limiter) prepare(call *Call, v *Verdict) {
 	b := &v.batch
 	b.Charges, b.Refused, b.Result = b.Charges[:0], false, store.Result{}
 	v.Checks, v.demands, v.replaced = v.Checks[:0], v.demands[:0], nil
-	if !maySpeculate {
-		b.Plans = nil
-	}
 	v.choosePlan()
 	for i := 0; v.Domain.Replaces && i < len(v.Statuses); i++ {
 		for _, limit := range v.limitsOf(&v.Statuses[i], v.Plan) {

@@ -110,7 +110,7 @@ type Settlement struct {
 func (l *Limiter) Settle(ctx context.Context, reservation string, actual *uint64) (Settlement, error) {
 	header, lines, ok := parseReservation(reservation)
 	if !ok {
-		return Settlement{}, invalid("the reservation is not one that Reserve gave out")
+		return Settlement{}, Invalid("the reservation is not one that Reserve gave out")
 	}
 	now := l.store.Now()
 	if now >= header.Expires {

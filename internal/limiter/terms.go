@@ -23,9 +23,9 @@ func (l *Limiter) recall(call *Call, v *Verdict) {
 	}
 	if d.HasAccountTerms {
 		if entry, ok := call.Find(d.PlanBy); ok {
-			v.holder, v.hasHolder = descriptor.Descriptor{entry}.Locate(d.Name, d.ShardBy), true
-			record, known := l.store.Recall(v.holder.ID)
-			if b.Guards = append(b.Guards, store.Guard{Address: v.holder, Record: record, Account: true}); !known && v.canSpeculate() {
+			account := descriptor.Descriptor{entry}.Locate(d.Name, d.ShardBy)
+			record, known := l.store.Recall(account.ID)
+			if b.Guards = append(b.Guards, store.Guard{Address: account, Record: record, Account: true}); !known && v.canSpeculate(account.Tag) {
 				b.Plans = d.Plans
 			}
 		}
@@ -44,10 +44,10 @@ func (l *Limiter) recall(call *Call, v *Verdict) {
 
 // canSpeculate reports whether the script can pick the plan: every limit that
 // depends on it must be in the account's slot, and affect no other.
-func (v *Verdict) canSpeculate() bool {
+func (v *Verdict) canSpeculate(account descriptor.Tag) bool {
 	return v.Domain.Plans != nil && !v.Domain.Replaces && len(v.Statuses)*len(v.Domain.Plans) <= maxSpeculated &&
 		!slices.ContainsFunc(v.Statuses, func(s Status) bool {
-			return s.override != nil || s.Node != nil && s.Node.HasPlans() && s.Address.Tag != v.holder.Tag
+			return s.override != nil || s.Node != nil && s.Node.HasPlans() && s.Address.Tag != account
 		})
 }
 
@@ -62,7 +62,7 @@ func terms(record *store.Record) *store.Terms {
 var noTerms store.Terms
 
 func (v *Verdict) accountTerms() *store.Terms {
-	if !v.hasHolder {
+	if len(v.batch.Guards) == 0 || !v.batch.Guards[0].Account {
 		return &noTerms
 	}
 	return terms(v.batch.Guards[0].Record)

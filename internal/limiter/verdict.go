@@ -31,15 +31,13 @@ type Verdict struct {
 	Delay algorithms.Micros
 
 	batch   store.Batch
-	demands []demand           // beside batch.Charges
-	holder  descriptor.Address // of the record with the call's plan, if hasHolder
+	demands []demand // beside batch.Charges
 	scope
 }
 
 // scope is what is worked out once for a call, however often it has to be put to the store.
 type scope struct {
 	cost      float64
-	hasHolder bool
 	namedPlan string
 	maxDelay  algorithms.Micros
 	replaced  []string

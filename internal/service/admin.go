@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -30,10 +29,6 @@ type Admin struct {
 func (a *Admin) Register(server *grpc.Server, mux *http.ServeMux) {
 	pb.RegisterAdminServiceServer(server, a)
 	_ = pb.RegisterAdminServiceHandlerServer(context.Background(), newGateway(mux), a) // it only adds routes
-}
-
-func invalid(format string, args ...any) error {
-	return limiter.InvalidError(fmt.Sprintf(format, args...))
 }
 
 // about is a request that names one descriptor.
@@ -79,7 +74,7 @@ func (a *Admin) GetUsage(ctx context.Context, r *pb.GetUsageRequest) (*pb.GetUsa
 
 func (a *Admin) usage(ctx context.Context, r about, plan string) (*pb.GetUsageResponse, error) {
 	target, err := a.target(r)
-	if err == nil && plan != "" {
+	if err == nil {
 		err = checkPlan(target.Domain, plan)
 	}
 	if err != nil {
@@ -120,14 +115,15 @@ func (a *Admin) TopUp(ctx context.Context, r *pb.TopUpRequest) (*pb.TopUpRespons
 	return &pb.TopUpResponse{Usage: usage}, err
 }
 
+// checkPlan takes "" for no plan.
 func checkPlan(domain *rules.Domain, plan string) error {
 	switch {
-	case slices.Contains(domain.Plans, plan):
+	case plan == "", slices.Contains(domain.Plans, plan):
 		return nil
 	case domain.Plans == nil:
-		return invalid("domain %s has no plans", domain.Name)
+		return limiter.Invalid("domain %s has no plans", domain.Name)
 	}
-	return invalid("there is no plan %q; the plans are: %s", descriptor.Printable(plan), strings.Join(domain.Plans, ", "))
+	return limiter.Invalid("there is no plan %q; the plans are: %s", descriptor.Printable(plan), strings.Join(domain.Plans, ", "))
 }
 
 // ListRules implements AdminService.

@@ -11,6 +11,7 @@ import (
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
@@ -135,7 +136,7 @@ func (a *Admin) importable(message *pb.Record, record *store.Record) error {
 	if record.Plan != "" || record.AnchorDay != 0 {
 		err = checkAccountTerms(domain, message, record.Plan, message.GetAnchorDay())
 	} else if len(message.GetOverrides()) == 0 {
-		err = invalid("the record has no plan, anchor_day or overrides")
+		err = limiter.Invalid("the record has no plan, anchor_day or overrides")
 	}
 	for _, o := range message.GetOverrides() {
 		override, overrideErr := a.override(domain, message, o)

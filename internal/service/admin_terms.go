@@ -24,7 +24,7 @@ func (a *Admin) subject(r about) (*rules.Domain, descriptor.Subject, error) {
 		plain = append(plain, descriptor.Entry{Key: entry.GetKey(), Value: entry.GetValue()})
 	}
 	if len(plain) == 0 || len(plain) > rules.MaxEntries || slices.ContainsFunc(plain, func(e descriptor.Entry) bool { return e.Key == "" }) {
-		return nil, descriptor.Subject{}, invalid("a descriptor has from 1 to %d entries, each with a key", rules.MaxEntries)
+		return nil, descriptor.Subject{}, limiter.Invalid("a descriptor has from 1 to %d entries, each with a key", rules.MaxEntries)
 	}
 	if len(plain) > 1 || plain[0].Key != domain.PlanBy { // a plan belongs to the account, not to a pattern
 		_, plain = domain.Match(plain)
@@ -34,7 +34,7 @@ func (a *Admin) subject(r about) (*rules.Domain, descriptor.Subject, error) {
 		if entry.GetDigest() != "" {
 			subject.Entries[i].Value = ""
 			if err := subject.Entries[i].Digest.UnmarshalText([]byte(entry.GetDigest())); err != nil || entry.GetValue() != "" {
-				return nil, descriptor.Subject{}, invalid("an entry has either a value or a digest of 32 hexadecimal digits")
+				return nil, descriptor.Subject{}, limiter.Invalid("an entry has either a value or a digest of 32 hexadecimal digits")
 			}
 		}
 	}
@@ -55,13 +55,14 @@ func (a *Admin) update(ctx context.Context, r about, check func(*rules.Domain) e
 }
 
 func checkAccountTerms(domain *rules.Domain, r about, plan string, anchorDay uint32) error {
+	if err := checkPlan(domain, plan); err != nil {
+		return err
+	}
 	switch entries := r.GetEntries(); {
-	case plan != "" && checkPlan(domain, plan) != nil:
-		return checkPlan(domain, plan)
 	case len(entries) != 1 || entries[0].GetKey() != domain.PlanBy:
-		return invalid("in domain %s a plan belongs to one %s: write %[2]s=NAME", domain.Name, domain.PlanBy)
+		return limiter.Invalid("in domain %s a plan belongs to one %s: write %[2]s=NAME", domain.Name, domain.PlanBy)
 	case anchorDay > 31:
-		return invalid("the anchor day must be from 1 to 31, or 0 for none")
+		return limiter.Invalid("the anchor day must be from 1 to 31, or 0 for none")
 	}
 	return nil
 }
@@ -70,7 +71,7 @@ func checkAccountTerms(domain *rules.Domain, r about, plan string, anchorDay uin
 func (a *Admin) SetPlan(ctx context.Context, r *pb.SetPlanRequest) (*pb.SetPlanResponse, error) {
 	record, err := a.update(ctx, r, func(domain *rules.Domain) error {
 		if r.GetPlan() == "" && r.AnchorDay == nil {
-			return invalid("give a plan, an anchor day or both")
+			return limiter.Invalid("give a plan, an anchor day or both")
 		}
 		return checkAccountTerms(domain, r, r.GetPlan(), r.GetAnchorDay())
 	}, func(t *store.Terms) {
@@ -103,11 +104,11 @@ func (a *Admin) override(domain *rules.Domain, r about, message *pb.Override) (s
 	case err != nil:
 		return store.Override{}, err
 	case max(message.GetAmount(), message.GetBurst()) > limit.Algorithm.MaxAmount():
-		return store.Override{}, invalid("a %s limit is at most %d", limit.Algorithm, limit.Algorithm.MaxAmount())
+		return store.Override{}, limiter.Invalid("a %s limit is at most %d", limit.Algorithm, limit.Algorithm.MaxAmount())
 	case message.GetBurst() != 0 && (limit.Algorithm != rules.TokenBucket || message.GetAmount() == 0):
-		return store.Override{}, invalid("only a token_bucket with an amount above 0 has a burst")
+		return store.Override{}, limiter.Invalid("only a token_bucket with an amount above 0 has a burst")
 	case message.GetExpires() != nil && !message.GetExpires().IsValid():
-		return store.Override{}, invalid("expires is not a valid time")
+		return store.Override{}, limiter.Invalid("expires is not a valid time")
 	}
 	override := store.Override{Limit: limit.ID, Amount: message.GetAmount(), Burst: message.GetBurst()}
 	if message.GetExpires() != nil {
@@ -125,7 +126,7 @@ func (a *Admin) SetOverride(ctx context.Context, r *pb.SetOverrideRequest) (*pb.
 	var override store.Override
 	record, err := a.update(ctx, r, func(domain *rules.Domain) (err error) {
 		if override, err = a.override(domain, r, r.GetOverride()); err == nil && (r.GetOverride() == nil || !override.Live(a.Store.Now().Time())) {
-			return invalid("give an override that has not expired")
+			return limiter.Invalid("give an override that has not expired")
 		}
 		return err
 	}, func(t *store.Terms) { t.Overrides = append(without(t.Overrides, override.Limit), override) })
@@ -152,7 +153,7 @@ func (a *Admin) AddBan(ctx context.Context, r *pb.AddBanRequest) (*pb.AddBanResp
 	length, now := r.GetDuration().AsDuration(), a.Store.Now().Time()
 	record, err := a.update(ctx, r, func(*rules.Domain) error {
 		if length <= 0 || length > rules.MaxBan {
-			return invalid("a ban needs a duration, of at most ten years")
+			return limiter.Invalid("a ban needs a duration, of at most ten years")
 		}
 		_, err := a.target(r)
 		return err

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"math"
 
 	"google.golang.org/grpc"
@@ -36,7 +35,7 @@ type quotaRequest interface {
 // ask completes the call from the request and decides it.
 func (q Quota) ask(ctx context.Context, request quotaRequest, call *limiter.Call, refund bool) (*pb.Decision, *limiter.Verdict, error) {
 	if len(request.GetDescriptors()) > maxQuotaDescriptors {
-		return nil, nil, asStatus(limiter.InvalidError(fmt.Sprintf("a call has at most %d descriptors", maxQuotaDescriptors)))
+		return nil, nil, asStatus(limiter.Invalid("a call has at most %d descriptors", maxQuotaDescriptors))
 	}
 	call.Domain, call.Cost = request.GetDomain(), request.GetAmount()
 	for _, d := range request.GetDescriptors() {

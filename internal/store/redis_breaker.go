@@ -61,9 +61,7 @@ func (s *shard) trip() {
 	}
 }
 
-func (r *Redis) probeKey(tag descriptor.Tag) string {
-	return string(appendTag([]byte(r.options.Prefix), tag)) + "probe"
-}
+func (r *Redis) probeKey(tag descriptor.Tag) string { return r.namedKey(tag, "probe") }
 
 // probe writes from a script, which a replica, a full server or a cluster that is down will not do.
 func probe(ctx context.Context, client redis.Scripter, key string) error {

@@ -24,7 +24,7 @@ type census struct {
 	takenAt atomic.Int64 // on the store's clock
 }
 
-func (r *Redis) censusKey() string { return string(appendTag([]byte(r.options.Prefix), 0)) + "domains" }
+func (r *Redis) censusKey() string { return r.namedKey(0, "domains") }
 
 // MayHaveRecords implements Store.
 func (r *Redis) MayHaveRecords(domain string, now algorithms.Micros) bool {

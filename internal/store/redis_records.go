@@ -63,7 +63,7 @@ func (r *Redis) sawRecord(guard Guard, stored string, now algorithms.Micros) (re
 func (r *Redis) Read(ctx context.Context, subject descriptor.Subject) (*Record, error) {
 	_, record, err := r.read(ctx, string(r.appendKey(nil, recordMark, subject.Home())))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, unavailable(err)
 	}
 	return record, nil
 }
@@ -110,7 +110,7 @@ func (r *Redis) Update(ctx context.Context, subject descriptor.Subject, change f
 	keys := make([]string, len(addresses))
 	for i, address := range addresses {
 		if shard, err := r.route(address.Tag); err != nil || shard.down.Load() {
-			return nil, fmt.Errorf("%w: %w", ErrUnavailable, cmp.Or(err, errDown))
+			return nil, unavailable(cmp.Or(err, errDown))
 		}
 		keys[i] = string(r.appendKey(nil, recordMark, address))
 	}
@@ -120,7 +120,7 @@ func (r *Redis) Update(ctx context.Context, subject descriptor.Subject, change f
 		record, err = r.updateKeys(ctx, keys, func(old *Record) *Record { return old.revise(subject, r.Now().Time(), change) })
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, unavailable(err)
 	}
 	r.remember(addresses[0].ID, record, r.Now())
 	return record, nil
@@ -169,7 +169,7 @@ var globCharacter = regexp.MustCompile(`[*?\[\]\\]`)
 func (r *Redis) Records(ctx context.Context, cursor string, size int) (page []*Record, next string, err error) {
 	nodes, err := r.primaries(ctx)
 	if err != nil {
-		return nil, "", fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, "", unavailable(err)
 	}
 	var position uint64
 	if cursor != "" {
@@ -187,7 +187,7 @@ func (r *Redis) Records(ctx context.Context, cursor string, size int) (page []*R
 			page, err = r.appendRecords(ctx, page, keys)
 		}
 		if err != nil {
-			return nil, "", fmt.Errorf("%w: %w", ErrUnavailable, err)
+			return nil, "", unavailable(err)
 		}
 		if position == 0 {
 			if nodes = nodes[1:]; len(nodes) == 0 {

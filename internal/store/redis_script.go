@@ -74,6 +74,10 @@ func (r *Redis) appendKey(key []byte, mark string, address descriptor.Address) [
 	return base64.RawURLEncoding.AppendEncode(key, address.ID[:])
 }
 
+func (r *Redis) namedKey(tag descriptor.Tag, name string) string {
+	return string(appendTag([]byte(r.options.Prefix), tag)) + name
+}
+
 func appendNumbers(packed []byte, numbers ...float64) []byte {
 	for _, number := range numbers {
 		packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(number))

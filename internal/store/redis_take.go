@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
@@ -138,7 +137,7 @@ func (t *taking) gather(j *job) {
 }
 
 func (t *taking) fail(j *job, err error) {
-	t.failure = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	t.failure = unavailable(err)
 	for _, from := range j.chargeFrom {
 		t.Charges[from].Degraded = true
 	}

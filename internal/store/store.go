@@ -4,6 +4,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
@@ -11,6 +12,8 @@ import (
 
 // ErrUnavailable wraps every failure to reach the store.
 var ErrUnavailable = errors.New("the store is unavailable")
+
+func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
 
 // ErrBadCursor means that a cursor did not come from Records.
 var ErrBadCursor = errors.New("the page token is not one that this store gave out")
