@@ -13,6 +13,7 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/dropin"
+	"github.com/ratelimitd/ratelimitd/internal/rules/xds"
 	"github.com/ratelimitd/ratelimitd/internal/service"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
 )
@@ -20,7 +21,7 @@ import (
 func serveCommand() *cobra.Command {
 	var (
 		s                = daemon.Defaults()
-		xds              dropin.XDS
+		feed             xds.Client
 		redisTLS, xdsTLS certs.Files
 		level            slog.Level
 		command          = &cobra.Command{Use: "serve", Short: "Answer rate-limit calls", Args: takes(0, 0)}
@@ -43,8 +44,8 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&s.TLS.Cert, "tls-cert", "", "certificate `file` for all three addresses")
 	flags.StringVar(&s.TLS.Key, "tls-key", "", "its key `file`")
 	flags.StringVar(&s.TLS.CA, "tls-client-ca", "", "CA `file` that decision clients' certificates must come from")
-	flags.StringVar(&xds.Server, "xds", "", "take the rules from the ADS server at this `address`")
-	flags.StringVar(&xds.NodeID, "xds-node-id", "ratelimitd", "node `id` to give the ADS server")
+	flags.StringVar(&feed.Server, "xds", "", "take the rules from the ADS server at this `address`")
+	flags.StringVar(&feed.NodeID, "xds-node-id", "ratelimitd", "node `id` to give the ADS server")
 	clientTLSFlags(flags, "xds-", "the ADS server", &xdsTLS)
 	shownKeysFlag(flags, &s.ShownKeys)
 	flags.StringVar(&s.FingerprintKey, "fingerprint-key", "", "`secret` that makes fingerprints match across replicas (default: random)")
@@ -76,12 +77,12 @@ func serveCommand() *cobra.Command {
 			if _, err = xdsTLS.Client(); err != nil {
 				return err
 			}
-			xds.TLS = &xdsTLS
+			feed.TLS = &xdsTLS
 		}
-		if xds.Server != "" && s.RulesPath != "" {
+		if feed.Server != "" && s.RulesPath != "" {
 			return errors.New("the rules come from --rules or from --xds, not both")
-		} else if xds.Server != "" {
-			s.Feed = xds.Feed
+		} else if feed.Server != "" {
+			s.Feed = feed.Feed
 		}
 		s.Tracing = telemetry.TraceOptionsFromEnv()
 		d, err := daemon.New(command.Context(), s)

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/rules/xds"
 	"github.com/ratelimitd/ratelimitd/internal/service"
 	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
@@ -46,7 +47,7 @@ func (e *environment) settings(log io.Writer) daemon.Settings {
 		}
 	}
 
-	s.Rules = rules.Options{Lenient: true, OnFailure: store.FailError}
+	s.Rules = rules.Options{Lenient: true, OnFailure: rules.FailError}
 	if e.choice("CONFIG_TYPE", "file", "grpc_xds_sotw") == "file" {
 		s.RulesPath = filepath.Join(e.text("RUNTIME_ROOT", "/srv/runtime_data/current"), e.text("RUNTIME_SUBDIRECTORY", ""), e.text("RUNTIME_APPDIRECTORY", "config"))
 	} else {
@@ -136,8 +137,8 @@ func (e *environment) redis(options *store.RedisOptions) {
 	options.Prefix = strings.NewReplacer("{", "(", "}", ")").Replace(e.text("CACHE_KEY_PREFIX", "")) + options.Prefix
 }
 
-func (e *environment) xds() *XDS {
-	x := &XDS{
+func (e *environment) xds() *xds.Client {
+	x := &xds.Client{
 		Server: e.text("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000"), NodeID: e.text("CONFIG_GRPC_XDS_NODE_ID", "default"),
 		NodeMetadata: e.pairs("CONFIG_GRPC_XDS_NODE_METADATA", "="), Headers: e.pairs("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ":"),
 		MaxMessageSize: int(e.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", "0")),

@@ -98,7 +98,7 @@ func (l *Limiter) addChecks(call *Call, v *Verdict, index int, limits []*rules.L
 			check.charge, v.demands = len(b.Charges), append(v.demands, demand{})
 			b.Charges = append(b.Charges, store.Charge{
 				Address: descriptor.Address{ID: id, Tag: status.Address.Tag}, Plan: plan, Meter: check.Meter,
-				OnFailure: limit.OnFailure, Sync: algorithms.For(limit.Sync), Mode: store.Overdraw,
+				OnFailure: store.FailurePolicy(limit.OnFailure), Sync: algorithms.For(limit.Sync), Mode: store.Overdraw,
 			})
 		}
 		// Limits of one descriptor that share a counter charge it once.
@@ -164,5 +164,5 @@ func (c *Check) constrain(charge *store.Charge, asked demand, maxDelay algorithm
 	case gated || c.Meter.Burst < charge.Meter.Burst:
 		return // without a gate, the counter runs as far as its largest limit
 	}
-	charge.Meter, charge.OnFailure, charge.Need = c.Meter, c.Limit.OnFailure, c.need-c.credit
+	charge.Meter, charge.OnFailure, charge.Need = c.Meter, store.FailurePolicy(c.Limit.OnFailure), c.need-c.credit
 }

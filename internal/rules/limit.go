@@ -10,7 +10,6 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Algorithm is a value of the algorithm field.
@@ -71,6 +70,17 @@ var actionNames = []string{"deny", "warn", "delay"}
 
 func (a Action) String() string { return actionNames[a] }
 
+// FailurePolicy is a value of the on_store_failure field.
+type FailurePolicy uint8
+
+// What decides a call that the store cannot.
+const (
+	FailLocal FailurePolicy = iota
+	FailAllow
+	FailDeny
+	FailError
+)
+
 // Penalty outlasts the window.
 type Penalty struct {
 	Challenge       bool
@@ -92,7 +102,7 @@ type Limit struct {
 	Period    Period
 	Hold      time.Duration
 	Charging  Charging
-	OnFailure store.FailurePolicy
+	OnFailure FailurePolicy
 	OnExceed  Action
 	MaxDelay  time.Duration
 	Penalty   *Penalty
@@ -110,7 +120,7 @@ var overrideNode = &Node{Label: OverrideLabel, Counts: true}
 
 // NewOverride makes the limit that a call brings with it. It shares its counter
 // with a fixed_window rule of the same period.
-func NewOverride(amount uint32, period Period, onFailure store.FailurePolicy) (*Limit, error) {
+func NewOverride(amount uint32, period Period, onFailure FailurePolicy) (*Limit, error) {
 	switch {
 	case period.Unit == NoUnit || int(period.Unit) >= len(unitNames):
 		return nil, errors.New("its unit must be SECOND, MINUTE, HOUR, DAY, MONTH or YEAR")

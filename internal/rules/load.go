@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
 )
 
@@ -55,7 +54,7 @@ var Schema = yamlfile.Schema{
 // Options are the same for every load of a daemon.
 type Options struct {
 	Secrets   *descriptor.Secrets
-	OnFailure store.FailurePolicy // where the rules do not say
+	OnFailure FailurePolicy // where the rules do not say
 	// Lenient reads a folder as envoyproxy/ratelimit does: files of any name,
 	// none at all, and only a warning for a field in the wrong place.
 	Lenient bool

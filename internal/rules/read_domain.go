@@ -12,7 +12,6 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
 )
 
@@ -70,11 +69,11 @@ func (l *loader) readDomain(name string, documents []yamlfile.Fields) *Domain {
 	return d
 }
 
-func readFailurePolicy(value yamlfile.Value, fallback store.FailurePolicy) store.FailurePolicy {
+func readFailurePolicy(value yamlfile.Value, fallback FailurePolicy) FailurePolicy {
 	if !value.Present() {
 		return fallback
 	}
-	return store.FailurePolicy(value.Choice("local", "allow", "deny", "error"))
+	return FailurePolicy(value.Choice("local", "allow", "deny", "error"))
 }
 
 func readEntryTest(fields yamlfile.Fields) entryTest {

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
 )
 
@@ -61,7 +60,7 @@ type Domain struct {
 	DefaultPlan string
 	Plans       []string // in the order first written
 	HelpURL     string
-	OnFailure   store.FailurePolicy
+	OnFailure   FailurePolicy
 	HTTP        *Mapping
 	Root        Node
 

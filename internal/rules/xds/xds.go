@@ -1,4 +1,5 @@
-package dropin
+// Package xds takes rules from an ADS server, such as Envoy Gateway's controller.
+package xds
 
 import (
 	"bytes"
@@ -32,8 +33,8 @@ const (
 	maxBackoff    = 10 * time.Second
 )
 
-// XDS takes rules from an ADS server, state of the world.
-type XDS struct {
+// Client subscribes to the whole set of rules ("state of the world").
+type Client struct {
 	Server, NodeID        string
 	NodeMetadata, Headers map[string]string
 	TLS                   *certs.Files // nil for plain text
@@ -41,7 +42,7 @@ type XDS struct {
 }
 
 // Feed is a daemon.Feed. It reconnects until ctx ends; meanwhile the last rules stay.
-func (x *XDS) Feed(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error)) {
+func (x *Client) Feed(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error)) {
 	options.Lenient = true // an empty set of rules is valid
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		err := x.subscribe(ctx, options, func(set *rules.Set, err error) {
@@ -59,7 +60,7 @@ func (x *XDS) Feed(ctx context.Context, options rules.Options, logger *slog.Logg
 	}
 }
 
-func (x *XDS) dial() (*grpc.ClientConn, error) {
+func (x *Client) dial() (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if x.TLS != nil {
 		config, err := x.TLS.Client()
@@ -75,7 +76,7 @@ func (x *XDS) dial() (*grpc.ClientConn, error) {
 
 // subscribe starts each stream with no version: a restarted server counts from
 // the start, and would take an equal number to mean that nothing had changed.
-func (x *XDS) subscribe(ctx context.Context, options rules.Options, apply func(*rules.Set, error)) error {
+func (x *Client) subscribe(ctx context.Context, options rules.Options, apply func(*rules.Set, error)) error {
 	conn, err := x.dial()
 	if err != nil {
 		return err
