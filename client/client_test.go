@@ -24,10 +24,10 @@ import (
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/service"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 func must[V any](value V, err error) V {

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Run serves as envoyproxy/ratelimit would in that environment.

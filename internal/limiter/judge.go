@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // judge turns the store's result into the verdict.

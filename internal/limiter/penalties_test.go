@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 func TestABanOutlastsTheWindowHoldsEverywhereAndDoubles(t *testing.T) {

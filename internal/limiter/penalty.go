@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // maxBanning bounds the bans being written at once. A ban that is skipped is tried at the next denial.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 const tiers = `default_plan: free

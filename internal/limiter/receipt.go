@@ -6,7 +6,7 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/store"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 )
 
 // requestIDLife is how long a request id is remembered.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Verdict is the answer to a call. It can be used again for another, which saves its allocations.

@@ -12,7 +12,7 @@ import (
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	"github.com/ratelimitd/ratelimitd/internal/store"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 )
 
 const (

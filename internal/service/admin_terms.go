@@ -9,8 +9,8 @@ import (
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // subject names a record, by values or digests, whether or not a rule still matches it.

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	"github.com/ratelimitd/ratelimitd/internal/store"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 )
 
 // Ceilings on what a caller may send. Envoy's largest header is 8 MiB.

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/ratelimitd/ratelimitd/internal/store"
+	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 )
 
 //go:embed page
