@@ -55,7 +55,7 @@ func (m *Meter) Factor(s State) float64 {
 // Denied notes a call that did not fit, which only an adaptive limit remembers.
 func (m *Meter) Denied(s State) State {
 	if m.Kind == AdaptiveWindow {
-		s.Log = []Event{{s.At, denials(s) + 1}}
+		s.Log = []Event{{At: s.At, Amount: denials(s) + 1}}
 	}
 	return s
 }

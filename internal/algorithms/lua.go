@@ -17,8 +17,7 @@ var (
 	adaptiveWindowLua string
 )
 
-// Lua is the algorithm's twin: the two local functions of twin.d.lua. They take and
-// return plain values, because a table for each counter would cost Redis more than the sums.
+// Lua is the source of the algorithm's twin. twin.d.lua describes its functions.
 func (k Kind) Lua() string {
 	return [KindCount]string{
 		fixedWindowLua, slidingWindowLua, slidingLogLua, tokenBucketLua, decayingWindowLua, adaptiveWindowLua,

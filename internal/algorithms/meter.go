@@ -10,8 +10,11 @@ import (
 	"time"
 )
 
-// MaxAmount bounds limits. A counter in debt still holds whole numbers exactly.
+// MaxAmount bounds limits.
 const MaxAmount = 1_000_000_000_000_000
+
+// maxUsage bounds a counter, well within the whole numbers that a float64 holds exactly.
+const maxUsage = 4 * MaxAmount
 
 // MaxLogLimit bounds the limit of an algorithm that keeps an entry per call.
 const MaxLogLimit = 10_000
@@ -19,8 +22,13 @@ const MaxLogLimit = 10_000
 // Micros is a Unix time or a length of time, in microseconds.
 type Micros int64
 
-// Second is one second.
-const Second Micros = 1_000_000
+// Lengths of time.
+const (
+	Millisecond Micros = 1000
+	Second             = 1000 * Millisecond
+	Minute             = 60 * Second
+	Hour               = 60 * Minute
+)
 
 // At converts a time.
 func At(t time.Time) Micros { return Micros(t.UnixMicro()) }
@@ -42,7 +50,7 @@ func (m Micros) Seconds() int64 { return int64((m + Second - 1) / Second) }
 // Kind names an algorithm.
 type Kind uint8
 
-// The algorithms. Reservations carry these numbers.
+// The algorithms. Reservations of version 1 carry these numbers.
 const (
 	FixedWindow Kind = iota
 	SlidingWindow
@@ -105,6 +113,20 @@ func (m *Meter) Capacity(s State) float64 {
 		return adaptiveCapacity(m, s)
 	}
 	return m.Burst
+}
+
+// HasWindows reports whether the algorithm counts in windows aligned to the clock.
+func (m *Meter) HasWindows() bool {
+	return m.Kind == FixedWindow || m.Kind == SlidingWindow || m.Kind == AdaptiveWindow
+}
+
+// Ceiling is the most usage that the counter records. A fixed window records all
+// of it. The other algorithms carry debt forward, so they cap it at one period's limit.
+func (m *Meter) Ceiling() float64 {
+	if m.Kind == FixedWindow || m.Kind == AdaptiveWindow {
+		return maxUsage
+	}
+	return m.Burst + m.Limit
 }
 
 // Fits reports whether need more can be used.

@@ -67,7 +67,7 @@ func TestEachAlgorithmFollowsItsModelAndItsRetryAfterIsExact(t *testing.T) {
 					t.Fatalf("algorithm %d has %v left; its model has %v", kind, got, want)
 				}
 				if m.Fits(state, cost) {
-					state, admitted = m.Add(state, cost, now), append(admitted, Event{now, cost})
+					state, admitted = m.Add(state, cost, now), append(admitted, Event{At: now, Amount: cost})
 					continue
 				}
 				wait, ever := m.Wait(state, cost)

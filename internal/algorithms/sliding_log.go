@@ -20,31 +20,50 @@ func (slidingLog) advance(m *Meter, s State, now Micros) State {
 func (slidingLog) used(_ *Meter, s State) float64 { return s.Count }
 
 func (slidingLog) add(m *Meter, s State, amount float64, when Micros) State {
-	if when <= s.At-m.Window.Length {
+	if amount < 0 {
+		return takeBack(s, -amount, when)
+	}
+	return insert(m, s, Event{At: when, Amount: amount})
+}
+
+// countUpTo is how many of the log's events are no later than when.
+func countUpTo(log []Event, when Micros) int {
+	count := len(log)
+	for count > 0 && log[count-1].At > when {
+		count--
+	}
+	return count
+}
+
+func insert(m *Meter, s State, event Event) State {
+	if event.Amount == 0 || event.At <= s.At-m.Window.Length {
 		return s
 	}
-	cut := len(s.Log)
-	for cut > 0 && s.Log[cut-1].At > when {
-		cut--
+	s.Count += event.Amount
+	position := countUpTo(s.Log, event.At)
+	if position == len(s.Log) {
+		s.Log = append(s.Log, event)
+	} else {
+		s.Log = slices.Concat(s.Log[:position], []Event{event}, s.Log[position:])
 	}
-	if amount > 0 && cut == len(s.Log) {
-		s.Count, s.Log = s.Count+amount, append(s.Log, Event{when, amount})
-		return s
-	}
-	later := s.Log[cut:]
-	var middle []Event
-	if amount > 0 {
-		s.Count, middle = s.Count+amount, []Event{{when, amount}}
-	}
-	for ; amount < 0 && cut > 0; cut-- {
-		event := s.Log[cut-1]
-		taken := min(event.Amount, -amount)
-		s.Count, amount = s.Count-taken, amount+taken
+	return s
+}
+
+// takeBack removes the amount from the events up to when, the latest first.
+func takeBack(s State, amount float64, when Micros) State {
+	kept := countUpTo(s.Log, when)
+	later := s.Log[kept:]
+	var remainder []Event
+	for ; amount > 0 && kept > 0; kept-- {
+		event := s.Log[kept-1]
+		taken := min(event.Amount, amount)
+		s.Count -= taken
+		amount -= taken
 		if taken < event.Amount {
-			middle = []Event{{event.At, event.Amount - taken}}
+			remainder = []Event{{At: event.At, Amount: event.Amount - taken}}
 		}
 	}
-	s.Log = slices.Concat(s.Log[:cut], middle, later)
+	s.Log = slices.Concat(s.Log[:kept], remainder, later)
 	return s
 }
 
@@ -56,3 +75,36 @@ func (slidingLog) reset(m *Meter, s State) Micros {
 }
 
 func (slidingLog) expiry(m *Meter, s State) Micros { return s.At + m.Window.Length }
+
+// Hold takes a concurrency slot. The meter must be a SlidingLog.
+func (m *Meter) Hold(s State, slot Event) State {
+	slot.At = min(slot.At, s.At)
+	return insert(m, s, slot)
+}
+
+// Release frees the oldest slot of that name, if there is one.
+func (m *Meter) Release(s State, slot SlotID) State {
+	position := slices.IndexFunc(s.Log, func(e Event) bool { return e.Slot == slot })
+	if position < 0 {
+		return s
+	}
+	s.Count -= s.Log[position].Amount
+	s.Log = slices.Concat(s.Log[:position], s.Log[position+1:])
+	return s
+}
+
+// Coarsen saves memory by merging the events of a log that fall in one step of
+// time. They take the time of the latest, so the result never admits more.
+func Coarsen(log []Event, step Micros) []Event {
+	var merged []Event
+	for _, event := range log {
+		last := len(merged) - 1
+		if last < 0 || merged[last].At/step != event.At/step || merged[last].Slot != 0 || event.Slot != 0 {
+			merged = append(merged, event)
+			continue
+		}
+		merged[last].At = event.At
+		merged[last].Amount += event.Amount
+	}
+	return merged
+}

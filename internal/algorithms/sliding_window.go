@@ -20,11 +20,14 @@ func (slidingWindow) used(m *Meter, s State) float64 {
 }
 
 func (slidingWindow) add(m *Meter, s State, amount float64, when Micros) State {
-	_, start, finish := m.Window.Bounds(s.At)
-	if when < start {
-		return s
+	earlier, start, finish := m.Window.Bounds(s.At)
+	switch {
+	case when >= start:
+		s.Count += amount
+	case when >= earlier:
+		s.Previous = max(0, s.Previous+amount)
 	}
-	if s.Count += amount; s.Count < 0 {
+	if s.Count < 0 {
 		// The rest of a refund comes off what the last window still weighs.
 		s.Previous = max(0, s.Previous+s.Count*float64(finish-start)/float64(finish-s.At))
 		s.Count = 0

@@ -19,7 +19,14 @@ type State struct {
 type Event struct {
 	At     Micros
 	Amount float64
+	Slot   SlotID // set if the event is a concurrency slot
 }
+
+// SlotID names a concurrency slot. It is from 1 to MaxSlotID.
+type SlotID uint64
+
+// MaxSlotID is the largest name that a stored log can hold.
+const MaxSlotID SlotID = 1<<48 - 1
 
 // The stored form, written by Lua: version (1 byte), At (7), Count (8),
 // Previous (8) and expiry in Unix seconds (4), then 16 bytes an Event; all little-endian.
@@ -44,7 +51,7 @@ func ParseState(stored string) (State, error) {
 		s.Log = make([]Event, 0, (len(stored)-headerSize)/eventSize+1)
 	}
 	for offset := headerSize; offset < len(stored); offset += eventSize {
-		s.Log = append(s.Log, Event{Micros(number(offset)), number(offset + 8)})
+		s.Log = append(s.Log, Event{At: Micros(number(offset)), Amount: number(offset + 8)})
 	}
 	return s, nil
 }

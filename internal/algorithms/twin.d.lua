@@ -1,8 +1,31 @@
 ---@meta
--- The two functions of each algorithm's twin. Times are in microseconds.
+-- The functions of an algorithm's twin. Times are in microseconds.
+--
+-- The Redis store copies each function's body into its scripts, because making
+-- a closure on every call would cost Redis more than the sums. So a twin keeps
+-- these parameter names, uses no helpers, and has one return, on its last line.
 
----Brings a counter from `at` up to `now`. Returns used, count, previous and log, and the capacity if it adapts.
----@alias Advance fun(count: number, previous: number, log: string, at: number, now: number, limit: number, span: number, earlier: number, start: number, finish: number, low: number, high: number): number, number, number, string, number?
+---Brings a counter from `at` up to `now`. Returns used, count, previous, log and capacity.
+---@alias Advance fun(count: number, previous: number, log: string, at: number, now: number, limit: number, span: number, earlier: number, start: number, finish: number, low: number, high: number, capacity: number): number, number, number, string, number
 
----Records `amount` as of `when`. Returns expiry, count, previous and log.
----@alias Add fun(count: number, previous: number, log: string, amount: number, when: number, now: number, limit: number, span: number, start: number, finish: number, denied: number): number, number, number, string
+---Records `amount` as of `when`. Returns how long the counter is needed, count, previous and log.
+---@alias Add fun(count: number, previous: number, log: string, amount: number, when: number, now: number, limit: number, span: number, start: number, finish: number, denied: number, earlier: number, slot: string): number, number, number, string
+
+---Frees the concurrency slot of that name. Returns count and log.
+---@alias Release fun(count: number, log: string, slot: string): number, string
+
+---Redis's library for binary strings.
+---@class struct
+---@field pack fun(format: string, ...: number|string): string
+---@field unpack fun(format: string, packed: string, offset?: integer): any, ...
+struct = {}
+
+---@class redis
+---@field call fun(command: string, ...: string): any
+redis = {}
+
+---@type string[]
+KEYS = {}
+
+---@type string[]
+ARGV = {}

@@ -39,3 +39,17 @@ func (s Subject) Addresses() []Address {
 	}
 	return all
 }
+
+// WithValuesOf fills in the values that s holds only as digests, where another form of the same subject has them.
+func (s Subject) WithValuesOf(other Subject) Subject {
+	s.Entries = slices.Clone(s.Entries)
+	for i := range min(len(s.Entries), len(other.Entries)) {
+		if s.Entries[i].IsDigest() && !other.Entries[i].IsDigest() {
+			s.Entries[i] = other.Entries[i]
+		}
+	}
+	return s
+}
+
+// IsDigest reports whether the entry's value is not known.
+func (e StoredEntry) IsDigest() bool { return e.Digest != Digest{} }

@@ -1,0 +1,179 @@
+package fallback
+
+import (
+	"container/list"
+	"slices"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+)
+
+// What the pieces of an entry take in memory, with their share of the journal's indexes.
+const (
+	entryBytes = 400
+	lineBytes  = 256
+	stepBytes  = 32
+	// maxSteps bounds the operations that one line becomes.
+	maxSteps = 128
+)
+
+// entry is what is written back in one transaction: the facts of one call with a
+// receipt, or those of any number of calls on one counter.
+type entry struct {
+	lines []line
+	// receipt is the call's own, or else the replica's once the entry has been sent.
+	receipt *store.Receipt
+	hasOwn  bool
+	// inDoubtAt is when the entry may have been applied, or zero. From then on it must not change.
+	inDoubtAt  algorithms.Micros
+	isInFlight bool
+
+	// These belong to the journal.
+	queue            *queue
+	inQueue, inClass *list.Element
+	class            int
+	bytes            int
+	mergeKey         descriptor.Digest
+	isRemoved        bool
+}
+
+// line is what happened to one counter, in order.
+type line struct {
+	counter descriptor.Address
+	// meter is the best guess. The sizer, if there is one, has the last word.
+	meter          algorithms.Meter
+	sizer          store.Sizer
+	account, own   descriptor.Address
+	followsAccount bool
+	steps          []step
+}
+
+// step is an operation without its counter. Its kind is never Peek or Spend.
+type step struct {
+	kind store.OpKind
+	algorithms.Event
+}
+
+func newLine(fact store.Fact, now algorithms.Micros) line {
+	op := &fact.Op
+	first := step{op.Kind, algorithms.Event{At: op.At, Amount: op.Amount, Slot: op.Slot}}
+	if first.kind == store.Spend {
+		first.kind = store.Report
+	}
+	if first.At == 0 {
+		first.At = now
+	}
+	return line{
+		counter: op.Counter, meter: op.Meter, sizer: fact.Sizer,
+		account: fact.Account, own: fact.Own, followsAccount: op.FollowsAccount,
+		steps: []step{first},
+	}
+}
+
+// mergeKey is the same for lines that could be one. A counter that several accounts share has one for each.
+func (l *line) mergeKey() descriptor.Digest { return l.counter.ID.With(l.account.ID) }
+
+// absorb adds another line's one step to this line, and reports whether it could.
+func (l *line) absorb(other *line, now algorithms.Micros) bool {
+	isSameCounter := l.sizer == other.sizer && l.own == other.own && (l.sizer != nil || l.meter == other.meter)
+	if !isSameCounter {
+		return false
+	}
+	l.meter = other.meter
+	l.steps = slices.DeleteFunc(l.steps, func(s step) bool { return l.hasLapsed(s, now) })
+	next := other.steps[0]
+	if l.combine(next) {
+		return true
+	}
+	if len(l.steps) >= maxSteps {
+		return false
+	}
+	l.steps = append(l.steps, next)
+	return true
+}
+
+// combine changes an earlier step so that it stands for the next one too, if it can.
+func (l *line) combine(next step) bool {
+	if next.kind == store.Release {
+		held := slices.IndexFunc(l.steps, func(s step) bool { return s.kind == store.Hold && s.Slot == next.Slot })
+		if held >= 0 {
+			l.steps = slices.Delete(l.steps, held, held+1)
+		}
+		return held >= 0
+	}
+	if len(l.steps) == 0 {
+		return false
+	}
+	last := &l.steps[len(l.steps)-1]
+	if next.At < last.At || !l.meter.Together(last.At, next.At) {
+		return false
+	}
+	switch {
+	case last.kind == store.Report && next.kind == store.Report:
+		last.Amount += next.Amount
+	case last.kind == store.Report && next.kind == store.Refund && next.Amount <= last.Amount:
+		last.Amount -= next.Amount
+	case last.kind == store.Refund && next.kind == store.Refund:
+		// A refund reaches only the usage up to its own time, so it takes the later one.
+		last.Amount += next.Amount
+		last.At = next.At
+	default:
+		return false
+	}
+	return true
+}
+
+func (l *line) hasLapsed(s step, now algorithms.Micros) bool { return s.At < now-l.meter.Memory() }
+
+func (e *entry) hasLapsed(now algorithms.Micros) bool {
+	for i := range e.lines {
+		l := &e.lines[i]
+		if slices.ContainsFunc(l.steps, func(s step) bool { return !l.hasLapsed(s, now) }) {
+			return false
+		}
+	}
+	return true
+}
+
+func (e *entry) size() int {
+	size := entryBytes
+	for i := range e.lines {
+		size += lineBytes + cap(e.lines[i].steps)*stepBytes
+	}
+	return size
+}
+
+func (e *entry) longestPeriod() (longest algorithms.Micros) {
+	for i := range e.lines {
+		longest = max(longest, e.lines[i].meter.Window.Span())
+	}
+	return longest
+}
+
+// ops makes the line's operations, given its true meter.
+func (l *line) ops(meter algorithms.Meter, now algorithms.Micros) []store.Op {
+	var ops []store.Op
+	add := func(s step) {
+		ops = append(ops, store.Op{Kind: s.kind, Counter: l.counter, Meter: meter, Amount: s.Amount, Need: s.Amount, At: s.At, Slot: s.Slot})
+	}
+	var amounts []algorithms.Event
+	for _, s := range l.steps {
+		switch s.kind {
+		case store.Report:
+			amounts = append(amounts, s.Event)
+		case store.Refund:
+			amounts = append(amounts, algorithms.Event{At: s.At, Amount: -s.Amount})
+		default:
+			add(s)
+		}
+	}
+	for _, event := range meter.Restate(amounts, now) {
+		if event.Amount < 0 {
+			add(step{store.Refund, algorithms.Event{At: event.At, Amount: -event.Amount}})
+		} else {
+			add(step{store.Report, event})
+		}
+	}
+	return ops
+}

@@ -1,0 +1,284 @@
+package fallback
+
+import (
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/store/table"
+)
+
+const (
+	rememberedCounters = 1 << 17
+	rememberedLogBytes = 24 << 20
+	// recentTraffic is the age at which traffic counts half towards a replica's share.
+	recentTraffic = 30 * algorithms.Second
+)
+
+// memory holds each counter as this replica last knew it.
+type memory struct {
+	mutex    sync.Mutex
+	counters *table.Table[note]
+}
+
+// note is what the memory knows of a counter besides its state.
+type note struct {
+	// seenAt is when Redis last showed the counter, or zero if it never has.
+	seenAt algorithms.Micros
+	// mine and total are the counter's recent usage through this replica and through all of them.
+	mine, total float32
+	// isFromCall means that the records were checked in the same script, so the state may deny calls for a moment.
+	isFromCall bool
+	// isLocal means that local decisions have changed the state since.
+	isLocal bool
+}
+
+// weight is how much the whole fleet is likely to spend for each unit that this replica spends.
+func (n note) weight() float64 {
+	if n.mine <= 0 {
+		return 1
+	}
+	return max(1, float64(n.total/n.mine))
+}
+
+func newMemory() *memory {
+	return &memory{counters: table.New[note](rememberedCounters, rememberedLogBytes)}
+}
+
+func (m *memory) put(op *store.Op, state algorithms.State, n note) {
+	if op.Kind == store.Reset {
+		m.counters.Delete(op.Counter.ID)
+		return
+	}
+	entry := table.Entry[note]{State: state, Expiry: op.Meter.Expiry(state) + recentTraffic, Note: n}
+	m.counters.Put(op.Counter.ID, entry, op.Meter.Window.Length, state.At)
+}
+
+func (m *memory) putReceipt(receipt *store.Receipt, at, now algorithms.Micros) {
+	m.counters.Put(receipt.Key.ID, table.Entry[note]{State: receipt.State(at), Expiry: now + receipt.Keep}, receipt.Keep, now)
+}
+
+// remember takes in what Redis made of a call.
+func (m *memory) remember(txn *store.Txn, result *store.Result) {
+	if result.Stale {
+		return
+	}
+	ops := txn.OpsOf(result)
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for i := range ops {
+		m.rememberOne(&ops[i], &result.Ops[i])
+	}
+	for i := 0; result.Passed && i < len(txn.Receipts); i++ {
+		m.putReceipt(&txn.Receipts[i], result.ReceiptAt, result.ReceiptAt)
+	}
+}
+
+func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
+	meter, now := &op.Meter, result.After.At
+	if op.Kind == store.Reset {
+		m.counters.Delete(op.Counter.ID)
+		return
+	}
+	mine := 0.0
+	if op.Kind != store.Refund && op.Kind != store.Release {
+		mine = result.Applied
+	}
+	known := m.counters.Get(op.Counter.ID, now)
+	state, growth := result.After, mine
+	if known.Note.seenAt != 0 && !known.Note.isLocal {
+		growth = meter.Used(result.After) - meter.Used(meter.Advance(known.State, now))
+		// The answers of one pipeline reach their callers in any order.
+		isOutdated := now < known.State.At || now == known.State.At && mine > 0 && growth < 0
+		if isOutdated {
+			state, growth = known.State, 0
+		}
+	}
+	fade := float64(recentTraffic) / float64(recentTraffic+max(0, now-known.Note.seenAt))
+	if known.Note.seenAt == 0 {
+		fade = 1
+	}
+	m.put(op, state, note{
+		seenAt:     state.At,
+		mine:       float32((float64(known.Note.mine) + mine) * fade),
+		total:      float32((float64(known.Note.total) + max(0, growth)) * fade),
+		isFromCall: true,
+	})
+}
+
+// rememberRead takes in what a shard holds that refuses writes, and so lacks this replica's latest usage.
+func (m *memory) rememberRead(txn *store.Txn, result *store.Result) {
+	m.rememberStates(txn, result, func(known table.Entry[note], meter *algorithms.Meter, read algorithms.State) bool {
+		return known.Note.isLocal && meter.Used(meter.Advance(known.State, read.At)) >= meter.Used(read)
+	})
+}
+
+// rememberWriteBack takes in the counters as a write-back has left them.
+func (m *memory) rememberWriteBack(txn *store.Txn, result *store.Result, hasMoreToWrite bool) {
+	m.rememberStates(txn, result, func(known table.Entry[note], _ *algorithms.Meter, _ algorithms.State) bool {
+		return known.Note.isLocal && hasMoreToWrite
+	})
+}
+
+type keepsKnown func(known table.Entry[note], meter *algorithms.Meter, read algorithms.State) bool
+
+func (m *memory) rememberStates(txn *store.Txn, result *store.Result, keeps keepsKnown) {
+	if result.Stale {
+		return
+	}
+	ops := txn.OpsOf(result)
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for i := range ops {
+		op, read := &ops[i], result.Ops[i].After
+		known := m.counters.Get(op.Counter.ID, read.At)
+		if op.Kind == store.Reset || !keeps(known, &op.Meter, read) {
+			m.put(op, read, note{seenAt: read.At, mine: known.Note.mine, total: known.Note.total})
+		}
+	}
+}
+
+// denies decides the transaction from what Redis showed a moment ago, but only if that denies it.
+func (m *memory) denies(txn *store.Txn, result *store.Result, now algorithms.Micros) bool {
+	if len(txn.Ops) == 0 || len(txn.Alternatives) > 0 || len(txn.Receipts) > 0 || !txn.AccountIsFresh(now) {
+		return false
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for i := range txn.Ops {
+		op := &txn.Ops[i]
+		// Redis has to hear of usage that has happened, and of an adaptive limit's denials.
+		if op.Kind.Unconditional() || op.Meter.Kind == algorithms.AdaptiveWindow {
+			return false
+		}
+		known := m.counters.Get(op.Counter.ID, now)
+		if !known.Note.isFromCall || !store.IsFresh(known.Note.seenAt, now) || known.Coarse {
+			return false
+		}
+		if i == 0 {
+			result.Start(txn)
+			result.StartOps(txn.Ops)
+		}
+		result.Ops[i].Before = known.State
+	}
+	store.Judge(txn.Ops, result.Ops, now)
+	return txn.Banned || !store.Passes(txn.Ops, result.Ops)
+}
+
+// The methods below decide locally. Their caller holds the mutex.
+
+// localOps are the operations that are decided from memory, as this replica counts them.
+type localOps struct {
+	ops     []store.Op
+	results []store.OpResult
+	notes   []note
+	// positions are the operations' places in their transaction.
+	positions []int
+}
+
+// judge sets Before and Fits of each operation that is marked Degraded.
+func (m *memory) judge(ops []store.Op, results []store.OpResult, now algorithms.Micros) *localOps {
+	local := &localOps{}
+	for i, op := range ops {
+		if !results[i].Degraded {
+			continue
+		}
+		known := m.counters.Get(op.Counter.ID, now)
+		local.ops = append(local.ops, weigh(op, known))
+		local.results = append(local.results, store.OpResult{Before: known.State, Degraded: true})
+		local.notes = append(local.notes, known.Note)
+		local.positions = append(local.positions, i)
+	}
+	store.Judge(local.ops, local.results, now)
+	for i, op := range local.ops {
+		if op.OnFailure == store.Allow {
+			local.results[i].Fits = true
+		} else if op.OnFailure == store.Deny && canDeny(op) {
+			local.results[i].Fits = false
+		}
+		results[local.positions[i]] = local.results[i]
+	}
+	return local
+}
+
+// weigh makes the operation stand for all that the fleet is likely to be doing
+// to the counter, which leaves this replica its share of what is left.
+func weigh(op store.Op, known table.Entry[note]) store.Op {
+	isHeldHere := func(event algorithms.Event) bool { return event.Slot == op.Slot }
+	switch {
+	case isPastUsage(op):
+		// The replica that admitted it has counted it.
+		op.Amount = 0
+	case op.Kind == store.Release && !slices.ContainsFunc(known.State.Log, isHeldHere):
+		// Another replica took this slot, and is as likely to be asked to free one of ours.
+		op.Kind, op.Amount, op.At = store.Refund, 1, 0
+	}
+	op.Amount *= known.Note.weight()
+	return op
+}
+
+func (l *localOps) dropRepeated(repeated tagSet) {
+	for i := range l.ops {
+		if repeated[l.ops[i].Counter.Tag] {
+			l.ops[i].Kind = store.Peek
+		}
+	}
+}
+
+// change applies judged operations to the memory, and completes their results.
+func (m *memory) change(local *localOps, results []store.OpResult, passed bool) {
+	store.Change(local.ops, local.results, passed)
+	for i, result := range local.results {
+		n := local.notes[i]
+		if result.Changed {
+			m.put(&local.ops[i], result.After, note{seenAt: n.seenAt, mine: n.mine, total: n.total, isLocal: true})
+		}
+		result.Applied = math.Round(result.Applied / n.weight())
+		results[local.positions[i]] = result
+	}
+}
+
+// countElsewhere counts the call in the counters that only other plans have, so
+// that an account in doubt gets what its best plan allows, and not their sum.
+func (m *memory) countElsewhere(facts []store.Fact, counted []store.Op, now algorithms.Micros) {
+	isCounted := map[descriptor.Address]bool{}
+	for _, op := range counted {
+		isCounted[op.Counter] = true
+	}
+	for _, fact := range facts {
+		if isCounted[fact.Op.Counter] {
+			continue
+		}
+		ops := []store.Op{fact.Op}
+		ops[0].IfOver = store.Overdraw
+		results := []store.OpResult{{Degraded: true}}
+		m.change(m.judge(ops, results, now), results, true)
+	}
+}
+
+// waitFor is how long until the operations would pass, if nothing else is used.
+func (m *memory) waitFor(ops []store.Op, now algorithms.Micros) algorithms.Micros {
+	results := make([]store.OpResult, len(ops))
+	for i := range results {
+		results[i].Degraded = true
+	}
+	m.judge(ops, results, now)
+	if store.Passes(ops, results) {
+		return 0
+	}
+	longest := algorithms.Micros(1)
+	for i, op := range ops {
+		if results[i].Fits || !canDeny(op) {
+			continue
+		}
+		wait, ever := op.Meter.Wait(results[i].Before, op.Need)
+		if !ever {
+			return math.MaxInt64
+		}
+		longest = max(longest, wait)
+	}
+	return longest
+}

@@ -1,0 +1,202 @@
+package redis
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis/conn"
+)
+
+// call is a transaction as a script call. The top of apply.lua.tmpl describes the keys and arguments.
+type call struct {
+	request conn.Request
+	// counters has each counter once, in the order of the keys.
+	counters []descriptor.Address
+	// positions indexes counters, once there are too many to search.
+	positions map[descriptor.Address]int
+	// records has the position in Txn.Expect of each record that is checked, in the order of the keys.
+	records []int
+
+	// All of the arguments are written to one buffer, and end at these offsets.
+	buffer []byte
+	ends   []int
+}
+
+// The sizes in bytes of an operation's two parts, which the scripts know.
+const (
+	opNumbersSize = 12 * 8
+	opDetailsSize = 3 + 2 + 2 + 8 + 8
+)
+
+const maxSearchedCounters = 32
+
+func (c *call) encode(txn *store.Txn, prefix prefix, scripts *scripts, now algorithms.Micros) {
+	c.listKeys(txn)
+	shape, isShaped := shapeOf(txn, len(c.counters))
+	script := scripts.general()
+	if isShaped {
+		script, isShaped = scripts.shaped(shape)
+	}
+
+	c.buffer, c.ends = c.buffer[:0], c.ends[:0]
+	for _, counter := range c.counters {
+		c.add(prefix.appendCounterKey(c.buffer, counter))
+	}
+	for i := range txn.Receipts {
+		c.add(prefix.appendCounterKey(c.buffer, txn.Receipts[i].Key))
+	}
+	for _, i := range c.records {
+		c.add(prefix.appendRecordKey(c.buffer, txn.Expect[i].Record))
+	}
+	keyCount := len(c.ends)
+	c.addOps(txn, txn.Ops, isShaped, now)
+	c.addTerms(txn)
+	for i := range txn.Alternatives {
+		c.add(append(c.buffer, txn.Alternatives[i].Account.Line()...))
+		c.addOps(txn, txn.Alternatives[i].Ops, isShaped, now)
+	}
+
+	r := &c.request
+	all := string(c.buffer)
+	r.Args = r.Args[:0]
+	start := 0
+	for _, end := range c.ends {
+		r.Args = append(r.Args, all[start:end])
+		start = end
+	}
+	r.HashSlot = conn.HashSlotOf(r.Args[0])
+	r.Script = script
+	r.KeyCount = keyCount
+	r.Writes = txn.Writes()
+	r.Stamp = conn.ExactTime
+	if isShaped && !shape.has(algorithms.SlidingLog) {
+		r.Stamp = conn.RecentTime
+	}
+	r.FoldKey = ""
+	if isShaped && shape.canFold() {
+		r.FoldKey = all
+	}
+}
+
+// add ends an argument, given the buffer with it appended.
+func (c *call) add(buffer []byte) {
+	c.buffer = buffer
+	c.ends = append(c.ends, len(buffer))
+}
+
+func (c *call) listKeys(txn *store.Txn) {
+	c.counters, c.positions = c.counters[:0], nil
+	c.listCounters(txn.Ops)
+	for i := range txn.Alternatives {
+		c.listCounters(txn.Alternatives[i].Ops)
+	}
+
+	c.records = c.records[:0]
+	for i := range txn.Expect {
+		switch expected := &txn.Expect[i]; {
+		case expected.Trust == store.JustRead:
+		case expected.IsAccount:
+			c.records = slices.Insert(c.records, 0, i)
+		default:
+			c.records = append(c.records, i)
+		}
+	}
+}
+
+func (c *call) listCounters(ops []store.Op) {
+	for i := range ops {
+		counter := ops[i].Counter
+		if c.positionOf(counter, i) >= 0 {
+			continue
+		}
+		c.counters = append(c.counters, counter)
+		if c.positions != nil {
+			c.positions[counter] = len(c.counters) - 1
+		} else if len(c.counters) > maxSearchedCounters {
+			c.positions = map[descriptor.Address]int{}
+			for position, listed := range c.counters {
+				c.positions[listed] = position
+			}
+		}
+	}
+}
+
+// positionOf is the counter's place among the keys, or -1. It is usually the likely one.
+func (c *call) positionOf(counter descriptor.Address, likely int) int {
+	if likely < len(c.counters) && c.counters[likely] == counter {
+		return likely
+	}
+	if c.positions == nil {
+		return slices.Index(c.counters, counter)
+	}
+	if position, found := c.positions[counter]; found {
+		return position
+	}
+	return -1
+}
+
+func (c *call) addTerms(txn *store.Txn) {
+	count := len(c.records)
+	// A missing argument means no record, which is the usual case.
+	for len(txn.Alternatives) == 0 && count > 0 && txn.Expect[c.records[count-1]].Terms == nil {
+		count--
+	}
+	for _, i := range c.records[:count] {
+		c.add(append(c.buffer, txn.Expect[i].Terms.Line()...))
+	}
+}
+
+func (c *call) addOps(txn *store.Txn, ops []store.Op, isShaped bool, now algorithms.Micros) {
+	order := binary.LittleEndian
+	packed := c.buffer
+	if !isShaped {
+		packed = order.AppendUint16(packed, uint16(len(c.counters)))
+		packed = order.AppendUint16(packed, uint16(len(txn.Receipts)))
+		packed = append(packed, byteOf(txn.Banned))
+		for _, r := range txn.Receipts {
+			packed = appendNumbers(packed, float64(r.Serial), float64(r.At), float64(r.Within), float64(r.Keep))
+		}
+	}
+	for i := range ops {
+		op := &ops[i]
+		packed = appendOpNumbers(packed, op, now)
+		if isShaped {
+			continue
+		}
+		packed = append(packed, byte(op.Kind), byte(op.Meter.Kind), byte(op.IfOver))
+		packed = order.AppendUint16(packed, uint16(op.Quota))
+		packed = order.AppendUint16(packed, uint16(c.positionOf(op.Counter, i)+1))
+		packed = appendNumbers(packed, float64(op.At))
+		packed = order.AppendUint64(packed, store.SlotBits(op.Slot))
+	}
+	c.add(packed)
+}
+
+func appendOpNumbers(packed []byte, op *store.Op, now algorithms.Micros) []byte {
+	m, w := &op.Meter, op.Meter.Window
+	if w.Length > 0 && w.Before == w.Length && w.After == w.Length && m.HasWindows() {
+		// The script has least to do if its clock is in the window that it is given.
+		_, w.Start, _ = w.Bounds(now)
+	}
+	return appendNumbers(packed,
+		op.Need, op.Amount, m.Burst, float64(w.Span()), float64(w.Start), float64(w.Start+w.Length), m.Limit,
+		float64(w.Start-w.Before), float64(w.After), m.Ceiling(), m.MinPercent, m.MaxPercent)
+}
+
+func appendNumbers(packed []byte, numbers ...float64) []byte {
+	for _, number := range numbers {
+		packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(number))
+	}
+	return packed
+}
+
+func byteOf(truth bool) byte {
+	if truth {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,219 @@
+package redis
+
+import (
+	_ "embed" // for the template
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"text/template"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis/conn"
+)
+
+// Every script is made from one template and the algorithms' twins. The general
+// script takes any transaction. A shaped script is the same code for one sequence
+// of operations, with the loops unrolled and the choices made, and costs Redis far less.
+
+const (
+	// maxShapedOps keeps a shaped script within Lua's 200 local variables.
+	maxShapedOps = 6
+	// maxShapes bounds the scripts that traffic can make Redis keep.
+	maxShapes = 64
+)
+
+type opShape struct {
+	kind      store.OpKind
+	algorithm algorithms.Kind
+	ifOver    store.IfOver
+}
+
+type shape struct {
+	ops             [maxShapedOps]opShape
+	count           int
+	hasAlternatives bool
+}
+
+// shapeOf reports false for a transaction that needs the general script.
+func shapeOf(txn *store.Txn, counters int) (shape, bool) {
+	s := shape{count: len(txn.Ops), hasAlternatives: len(txn.Alternatives) > 0}
+	if s.count == 0 || s.count > maxShapedOps || s.count != counters || len(txn.Receipts) > 0 || txn.Banned {
+		return s, false
+	}
+	for i := range txn.Ops {
+		s.ops[i] = opShape{txn.Ops[i].Kind, txn.Ops[i].Meter.Kind, txn.Ops[i].IfOver}
+	}
+	if !s.fits(txn.Ops, txn.Ops) {
+		return s, false
+	}
+	for i := range txn.Alternatives {
+		if !s.fits(txn.Alternatives[i].Ops, txn.Ops) {
+			return s, false
+		}
+	}
+	return s, true
+}
+
+// fits reports whether the operations have this shape, and the counters of model in the same order.
+func (s *shape) fits(ops, model []store.Op) bool {
+	if len(ops) != s.count {
+		return false
+	}
+	for i := range ops {
+		op := &ops[i]
+		isCommon := op.Kind <= store.Report && op.At == 0 && op.Quota == 0
+		isRepeat := i > 0 && op.Counter == ops[i-1].Counter
+		if !isCommon || isRepeat || op.Counter != model[i].Counter || s.ops[i] != (opShape{op.Kind, op.Meter.Kind, op.IfOver}) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *shape) has(algorithm algorithms.Kind) bool {
+	return slices.ContainsFunc(s.ops[:s.count], func(op opShape) bool { return op.algorithm == algorithm })
+}
+
+// canFold reports whether identical calls of this shape can be decided by counting how many of them fit.
+func (s *shape) canFold() bool {
+	isPlainSpend := func(op opShape) bool { return op.kind == store.Spend && op.ifOver == store.Stop }
+	for _, op := range s.ops[:s.count] {
+		if !isPlainSpend(op) {
+			return false
+		}
+	}
+	return !s.has(algorithms.AdaptiveWindow)
+}
+
+// scripts makes each script when it is first needed.
+type scripts struct {
+	mutex   sync.Mutex
+	byShape atomic.Pointer[map[shape]*conn.Script]
+}
+
+var generalScript = sync.OnceValue(func() *conn.Script { return conn.NewScript(generalSource()) })
+
+func (*scripts) general() *conn.Script { return generalScript() }
+
+// shaped returns the general script, and false, if there are too many shapes already.
+func (s *scripts) shaped(wanted shape) (*conn.Script, bool) {
+	known := s.known()
+	if script := known[wanted]; script != nil {
+		return script, true
+	}
+	if len(known) >= maxShapes {
+		return s.general(), false
+	}
+
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if script := s.known()[wanted]; script != nil {
+		return script, true
+	}
+	next := map[shape]*conn.Script{wanted: conn.NewScript(shapedSource(wanted))}
+	maps.Copy(next, s.known())
+	s.byShape.Store(&next)
+	return next[wanted], true
+}
+
+func (s *scripts) known() map[shape]*conn.Script {
+	if known := s.byShape.Load(); known != nil {
+		return *known
+	}
+	return nil
+}
+
+//go:embed apply.lua.tmpl
+var templateText string
+
+var scriptTemplate = template.Must(template.New("").Parse(templateText))
+
+// scriptView is what the template is told of a script.
+type scriptView struct {
+	HasAlternatives bool
+	// Op is a shaped script's first operation, or any of the general script's.
+	Op *opView
+	// Counters is the number of a shaped script's counters.
+	Counters int
+}
+
+func render(name string, view scriptView) string {
+	var source strings.Builder
+	if err := scriptTemplate.ExecuteTemplate(&source, name, view); err != nil {
+		panic(err) // The template is part of the program, and the tests render all of it.
+	}
+	return source.String()
+}
+
+func generalSource() string {
+	return render("general", scriptView{HasAlternatives: true, Op: &opView{IsGeneral: true, Key: "key"}})
+}
+
+func shapedSource(s shape) string {
+	view := scriptView{HasAlternatives: s.hasAlternatives, Counters: s.count}
+	for i, op := range slices.Backward(s.ops[:s.count]) {
+		view.Op = &opView{shape: op, Key: fmt.Sprint(i + 1), position: i, CanFold: s.canFold(), Next: view.Op}
+	}
+	return render("shaped", view)
+}
+
+// opView is what the template is told of an operation. In a shaped script its
+// methods answer when the script is made. In the general one they leave it to Lua.
+type opView struct {
+	IsGeneral, CanFold bool
+	// Key is the Lua for the counter's position among the keys.
+	Key      string
+	Next     *opView
+	shape    opShape
+	position int
+}
+
+// Offset is the Lua for where the operation's number at that position begins.
+func (v *opView) Offset(number int) string {
+	if v.IsGeneral {
+		return fmt.Sprintf("offset + %d", 8*number)
+	}
+	return fmt.Sprint(1 + v.position*opNumbersSize + 8*number)
+}
+
+// Size is the number of bytes of each of the general script's operations.
+func (v *opView) Size() int { return opNumbersSize + opDetailsSize }
+
+func (v *opView) IsSpend() bool   { return v.shape.kind == store.Spend }
+func (v *opView) IsReport() bool  { return v.shape.kind == store.Report }
+func (v *opView) Stops() bool     { return v.shape.ifOver == store.Stop }
+func (v *opView) Overdraws() bool { return v.shape.ifOver == store.Overdraw }
+func (v *opView) Adapts() bool    { return v.IsGeneral || v.shape.algorithm == algorithms.AdaptiveWindow }
+
+func (v *opView) HasWindows() bool {
+	return v.IsGeneral || (&algorithms.Meter{Kind: v.shape.algorithm}).HasWindows()
+}
+
+// Twin is the body of one of the twins' functions, with its results assigned to the named variables.
+func (v *opView) Twin(function, results string) string {
+	if !v.IsGeneral {
+		return "do\n" + inline(v.shape.algorithm, function, results) + "end"
+	}
+	var branches []string
+	for algorithm := range algorithms.KindCount {
+		if body := inline(algorithm, function, results); body != "" {
+			branches = append(branches, fmt.Sprintf("if algorithm == %d then\n%s", algorithm, body))
+		}
+	}
+	return strings.Join(branches, "else") + "end"
+}
+
+// inline is empty if the algorithm's twin has no such function.
+func inline(algorithm algorithms.Kind, function, results string) string {
+	definition := regexp.MustCompile(`(?ms)^local function ` + function + `\(.*?\)\n(.*?)^  return (.*?)\nend$`)
+	parts := definition.FindStringSubmatch(algorithm.Lua())
+	if parts == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s  %s = %s\n", parts[1], results, parts[2])
+}

@@ -1,0 +1,178 @@
+// Package table keeps counters in memory, bounded in number and in bytes.
+package table
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+)
+
+const (
+	// sampleSize is how many neighbours compete for their place when the table is full.
+	sampleSize = 8
+	// chunkSize lets the table grow without copying what it holds.
+	chunkSize = 1024
+	// coarseSteps is how many steps of time a log is merged into when memory runs short.
+	coarseSteps = 64
+	eventBytes  = int(unsafe.Sizeof(algorithms.Event{}))
+)
+
+// Entry is a counter, and what the table's owner notes about it.
+type Entry[Note any] struct {
+	State  algorithms.State
+	Expiry algorithms.Micros
+	Note   Note
+	// Precious entries are evicted only to make room among their own kind.
+	Precious bool
+	// Coarse is set by the table if it has merged events of the log.
+	Coarse bool
+}
+
+type cell[Note any] struct {
+	Entry[Note]
+	id   descriptor.Digest
+	uses uint32
+}
+
+// Table is not safe for concurrent use. When it is full, a new counter replaces
+// the least used of a few neighbours, so a flood of new keys evicts only its own kind.
+type Table[Note any] struct {
+	// OnRemove, if set, is told of each entry that has expired or been evicted.
+	OnRemove func(id descriptor.Digest, entry *Entry[Note])
+
+	maxCounters, maxLogBytes int
+	logBytes                 int
+	positions                map[descriptor.Digest]int32
+	chunks                   []*[chunkSize]cell[Note]
+	size                     int
+	// hand is where the search for room goes on.
+	hand int
+}
+
+// New makes a table. Once its logs take half of maxLogBytes it coarsens them, and at the whole it evicts them.
+func New[Note any](maxCounters, maxLogBytes int) *Table[Note] {
+	return &Table[Note]{maxCounters: maxCounters, maxLogBytes: maxLogBytes, positions: map[descriptor.Digest]int32{}}
+}
+
+// Len is the number of entries, expired ones included.
+func (t *Table[Note]) Len() int { return t.size }
+
+// LogBytes is the memory that the entries' logs take.
+func (t *Table[Note]) LogBytes() int { return t.logBytes }
+
+func (t *Table[Note]) at(position int) *cell[Note] {
+	return &t.chunks[position/chunkSize][position%chunkSize]
+}
+
+// Get returns the entry, or the zero Entry if there is none or it has expired.
+func (t *Table[Note]) Get(id descriptor.Digest, now algorithms.Micros) Entry[Note] {
+	position, found := t.positions[id]
+	if !found {
+		return Entry[Note]{}
+	}
+	c := t.at(int(position))
+	if c.Expiry <= now {
+		return Entry[Note]{}
+	}
+	if c.uses < math.MaxUint32 {
+		c.uses++
+	}
+	return c.Entry
+}
+
+// Put stores the entry. period is that of the counter's limit.
+func (t *Table[Note]) Put(id descriptor.Digest, entry Entry[Note], period, now algorithms.Micros) {
+	if t.logBytes > t.maxLogBytes/2 && len(entry.State.Log) > 2*coarseSteps {
+		entry.State.Log = algorithms.Coarsen(entry.State.Log, max(1, period/coarseSteps))
+		entry.Coarse = true
+	}
+	position, found := t.positions[id]
+	if !found {
+		position = int32(t.makeRoom(now))
+		t.positions[id] = position
+	}
+	c := t.at(int(position))
+	if !found || c.Expiry <= now {
+		c.id = id
+		c.uses = 0
+	}
+	t.logBytes += (cap(entry.State.Log) - cap(c.State.Log)) * eventBytes
+	c.Entry = entry
+	if t.logBytes > t.maxLogBytes {
+		t.evictLogs(id)
+	}
+}
+
+// Delete forgets the entry, if there is one.
+func (t *Table[Note]) Delete(id descriptor.Digest) {
+	if position, found := t.positions[id]; found {
+		t.empty(t.at(int(position)))
+	}
+}
+
+// empty leaves the cell in place, as one that has expired.
+func (t *Table[Note]) empty(c *cell[Note]) {
+	t.logBytes -= cap(c.State.Log) * eventBytes
+	c.Entry = Entry[Note]{}
+}
+
+func (t *Table[Note]) remove(c *cell[Note]) {
+	if t.OnRemove != nil && c.Expiry != 0 {
+		t.OnRemove(c.id, &c.Entry)
+	}
+	t.empty(c)
+}
+
+// makeRoom returns a free position. It prefers an expired entry's, then a new one, then a live entry's.
+func (t *Table[Note]) makeRoom(now algorithms.Micros) int {
+	var victim *cell[Note]
+	var victimPosition int
+	for range min(sampleSize, t.size) {
+		t.hand = (t.hand + 1) % t.size
+		c := t.at(t.hand)
+		if c.Expiry <= now {
+			victim, victimPosition = c, t.hand
+			break
+		}
+		if victim == nil || c.mattersLessThan(victim) {
+			victim, victimPosition = c, t.hand
+		}
+	}
+	if t.size < t.maxCounters && (victim == nil || victim.Expiry > now) {
+		return t.grow()
+	}
+	t.remove(victim)
+	delete(t.positions, victim.id)
+	return victimPosition
+}
+
+func (c *cell[Note]) mattersLessThan(other *cell[Note]) bool {
+	if c.Precious != other.Precious {
+		return other.Precious
+	}
+	return c.uses < other.uses
+}
+
+func (t *Table[Note]) grow() int {
+	if t.size == len(t.chunks)*chunkSize {
+		t.chunks = append(t.chunks, new([chunkSize]cell[Note]))
+	}
+	t.size++
+	return t.size - 1
+}
+
+// evictLogs removes entries that have a log, other than the one just stored, until the logs fit.
+func (t *Table[Note]) evictLogs(keep descriptor.Digest) {
+	for range t.size {
+		t.hand = (t.hand + 1) % t.size
+		c := t.at(t.hand)
+		if cap(c.State.Log) > 0 && c.id != keep {
+			t.remove(c)
+		}
+		if t.logBytes <= t.maxLogBytes {
+			return
+		}
+	}
+}
