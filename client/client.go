@@ -23,6 +23,7 @@ type Client struct {
 	Quota  pb.QuotaServiceClient
 	Domain string
 	// Timeout bounds the wait for the daemon, not a delay that it orders.
+	// Zero or less means DefaultTimeout.
 	Timeout time.Duration
 	// FailClosed makes the middleware refuse requests (503, or Unavailable) when
 	// the daemon gives no answer. By default they pass, as they do with Envoy.
@@ -34,6 +35,14 @@ type Client struct {
 // New uses a connection to the daemon's gRPC address.
 func New(conn grpc.ClientConnInterface, domain string) *Client {
 	return &Client{Quota: pb.NewQuotaServiceClient(conn), Domain: domain, Timeout: DefaultTimeout}
+}
+
+// timeout is never zero, because a call that has already expired would let every request through.
+func (c *Client) timeout() time.Duration {
+	if c.Timeout <= 0 {
+		return DefaultTimeout
+	}
+	return c.Timeout
 }
 
 // Descriptor makes a descriptor of keys and values in turn: Descriptor("account", "acme").
@@ -50,7 +59,7 @@ func Descriptor(keysAndValues ...string) *pb.Descriptor {
 
 // Consume spends amount (0 for what the rules say), and sleeps through any delay that the rules order.
 func (c *Client) Consume(ctx context.Context, amount uint64, descriptors ...*pb.Descriptor) (*pb.Decision, error) {
-	asking, cancel := context.WithTimeout(ctx, c.Timeout)
+	asking, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	answer, err := c.Quota.Consume(asking, &pb.ConsumeRequest{Domain: c.Domain, Descriptors: descriptors, Amount: amount, ReturnDelay: true})
 	if err != nil {
@@ -68,7 +77,7 @@ type Reservation struct {
 
 // Reserve charges an estimate and takes concurrency slots.
 func (c *Client) Reserve(ctx context.Context, estimate uint64, descriptors ...*pb.Descriptor) (*Reservation, error) {
-	asking, cancel := context.WithTimeout(ctx, c.Timeout)
+	asking, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	answer, err := c.Quota.Reserve(asking, &pb.ReserveRequest{Domain: c.Domain, Descriptors: descriptors, Amount: estimate, ReturnDelay: true})
 	if err != nil {
@@ -79,7 +88,7 @@ func (c *Client) Reserve(ctx context.Context, estimate uint64, descriptors ...*p
 
 // Settle replaces the estimate with the real cost and frees the slots, even if ctx has ended. It is safe to repeat.
 func (r *Reservation) Settle(ctx context.Context, actual uint64) error {
-	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.client.Timeout)
+	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.client.timeout())
 	defer cancel()
 	if _, err := r.client.Quota.Settle(asking, &pb.SettleRequest{Reservation: r.token, Amount: &actual}); err != nil {
 		return fmt.Errorf("ask ratelimitd: %w", err)
