@@ -101,6 +101,8 @@ type Limit struct {
 	Meter algorithms.Meter
 	// Counter, with a descriptor's digest, identifies a counter. The limit's size is no part of it.
 	Counter descriptor.Digest
+
+	windows windowCache
 }
 
 // OverrideLabel is the label of limits that arrive with a call.
@@ -149,7 +151,7 @@ func (l *Limit) FollowsCalendar() bool {
 
 // Window is the calendar window that holds now, for an account with that billing day (0 for none).
 func (l *Limit) Window(now algorithms.Micros, anchorDay int) algorithms.Window {
-	return l.Period.calendar(now, anchorDay)
+	return l.windows.at(l.Period, now, anchorDay)
 }
 
 // Blocks reports whether exceeding the limit can stop a call.

@@ -28,6 +28,7 @@ const (
 	maxPeriod = 10 * 365 * day
 	// The Unix epoch fell on a Thursday, three days into its week.
 	epochWeekday = 3
+	longestMonth = 31 // days
 )
 
 var (
@@ -73,43 +74,60 @@ func (p Period) regular() algorithms.Window {
 }
 
 // calendar is the window that holds now. Months begin on anchorDay, or on their last day if they are shorter.
+//
+// A window begins when the zone's clock first reaches its start. So a start that
+// the clock skips or repeats still happens once, and the windows tile the time line.
 func (p Period) calendar(now algorithms.Micros, anchorDay int) algorithms.Window {
-	local := now.Time()
-	if p.Zone != nil {
-		local = local.In(p.Zone)
-	}
-	_, offset := local.Zone()
-	if unitLengths[p.Unit] < day {
-		return algorithms.Every(algorithms.For(p.Length()), -algorithms.Micros(offset)*algorithms.Second)
+	clock := newWallClock(p, now)
+	start := func(index int) algorithms.Micros {
+		return clock.firstReaches(p.startOf(index, anchorDay))
 	}
 
-	var index int
-	var start func(index int) time.Time
-	if months := p.months(); months > 0 {
-		if anchorDay == 0 || p.Unit != Month {
-			anchorDay = 1
-		}
-		index = (local.Year()*12 + int(local.Month()) - 1) / months
-		start = func(index int) time.Time {
-			month := time.Month(1 + index*months)
-			return time.Date(0, month, min(anchorDay, time.Date(0, month+1, 0, 0, 0, 0, 0, time.UTC).Day()), 0, 0, 0, 0, local.Location())
-		}
-	} else {
-		days, shift := int(p.Length()/day), 0
-		if p.Unit == Week {
-			shift = epochWeekday
-		}
-		index = (int((local.Unix()+int64(offset))/int64(day.Seconds())) + shift) / days
-		start = func(index int) time.Time { return time.Date(1970, 1, 1+index*days-shift, 0, 0, 0, 0, local.Location()) }
-	}
-	if start(index).After(local) {
+	index := p.indexNear(clock.read(now))
+	for start(index) > now {
 		index--
 	}
-	begins, ends := start(index), start(index+1)
-	return algorithms.Window{
-		Start:  algorithms.At(begins),
-		Before: algorithms.For(begins.Sub(start(index - 1))),
-		Length: algorithms.For(ends.Sub(begins)),
-		After:  algorithms.For(start(index + 2).Sub(ends)),
+	for start(index+1) <= now {
+		index++
 	}
+
+	begins := start(index)
+	ends := start(index + 1)
+	return algorithms.Window{
+		Start:  begins,
+		Before: begins - start(index-1),
+		Length: ends - begins,
+		After:  start(index+2) - ends,
+	}
+}
+
+// indexNear numbers the window that holds the reading, or one next to it.
+func (p Period) indexNear(reading wallTime) int {
+	months := p.months()
+	if months == 0 {
+		return int(algorithms.Micros(reading) / algorithms.For(p.Length()))
+	}
+	date := algorithms.Micros(reading).Time()
+	return (date.Year()*12 + int(date.Month()) - 1) / months
+}
+
+// startOf is what the clock reads when the window with that number begins.
+func (p Period) startOf(index, anchorDay int) wallTime {
+	months := p.months()
+	if months == 0 {
+		windows := p.regular()
+		return wallTime(windows.Start + algorithms.Micros(index)*windows.Length)
+	}
+	month := time.Month(1 + index*months)
+	lastDay := time.Date(0, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+	firstDay := min(p.firstDay(anchorDay), lastDay)
+	return wallTime(algorithms.At(time.Date(0, month, firstDay, 0, 0, 0, 0, time.UTC)))
+}
+
+// firstDay is the day of the month on which windows begin. Only months follow an anchor day.
+func (p Period) firstDay(anchorDay int) int {
+	if p.Unit != Month {
+		return 1
+	}
+	return min(max(anchorDay, 1), longestMonth)
 }
