@@ -116,6 +116,9 @@ func (l *loader) finish(source string) (*Set, error) {
 	if len(set.Domains) == 0 && !l.Lenient {
 		return nil, fmt.Errorf("%s holds no rules: a rule file ends in .yaml, .yml or .json and has a domain", source)
 	}
+	for _, domain := range set.Domains {
+		domain.buildIndexes()
+	}
 	set.Warnings = l.Warnings
 	return set, nil
 }

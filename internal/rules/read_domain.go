@@ -148,9 +148,6 @@ func (l *loader) readNode(parent *Node, fields yamlfile.Fields) *Node {
 	case strings.Contains(n.Value, "*"):
 		n.pattern = strings.Split(n.Value, "*")
 	}
-	if n.pattern != nil {
-		parent.wildcards = append(parent.wildcards, n)
-	}
 
 	switch n.Label = n.Key; {
 	case n.Value == "":

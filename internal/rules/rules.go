@@ -71,6 +71,7 @@ type Domain struct {
 
 	exempt []entryTest
 	costs  []entryTest
+	index  domainIndex
 }
 
 // entryTest picks entries by key, and by value or address if those are given.
@@ -103,7 +104,7 @@ type Node struct {
 	planLimits map[string][]*Limit // limits, then those of the plan
 	pattern    glob                // of the value, or of key_value if the key has a wildcard
 	exact      map[descriptor.Entry]*Node
-	wildcards  []*Node
+	wildcards  *entryIndex[*Node] // nil if no child has a wildcard
 }
 
 // LimitsFor returns the limits that apply under a plan.
