@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 var (
@@ -152,7 +152,7 @@ func charges(t rig.T, cluster *rig.Cluster) (total float64) {
 			return all`, nil).StringSlice()
 		rig.Check(t, err)
 		for _, value := range values {
-			state, err := algorithms.ParseState(value)
+			state, err := store.ParseCounter(value)
 			rig.Check(t, err)
 			total += state.Count
 		}

@@ -23,8 +23,7 @@ import (
 	"github.com/ratelimitd/ratelimitd/client"
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/offline"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/service"
@@ -50,10 +49,10 @@ func serve(server *grpc.Server) *grpc.ClientConn {
 // connect starts a daemon on a clock that stands still, and is client.New(conn, "api") for it.
 func connect() *client.Client {
 	secrets := descriptor.NewSecrets(nil, "")
-	l := limiter.New(store.NewMemory(1000, func() time.Time { return time.Unix(1_800_000_000, 0) }), limiter.Options{Secrets: secrets})
-	l.SetRules(must(rules.Parse(rules.Options{Secrets: secrets}, "rules", []byte(`{domain: api, descriptors: [
+	set := must(rules.Parse(rules.Options{Secrets: secrets}, "rules", []byte(`{domain: api, descriptors: [
 		{key: account, rate_limit: {unit: minute, requests_per_unit: 2}},
-		{key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}]}`))))
+		{key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}]}`)))
+	l := offline.Limiter(set, func() time.Time { return time.Unix(1_800_000_000, 0) })
 	server := grpc.NewServer()
 	(&service.Service{Limiter: l, Replies: service.Replies{Headers: service.HeaderStyles["x-ratelimit"]}}).RegisterQuota(server)
 	c := client.New(serve(server), "api")

@@ -21,24 +21,24 @@ import (
 
 // ruleFlags are those of commands that read rules themselves.
 type ruleFlags struct {
+	command   *cobra.Command
 	path      string
 	shownKeys []string
 }
 
 func addRuleFlags(command *cobra.Command, fallback string) *ruleFlags {
-	f := &ruleFlags{}
+	f := &ruleFlags{command: command}
 	command.Flags().StringVar(&f.path, "rules", "", "rule `file` or folder"+fallback)
 	shownKeysFlag(command.Flags(), &f.shownKeys)
 	return f
 }
 
-func (f *ruleFlags) secrets() *descriptor.Secrets { return descriptor.NewSecrets(f.shownKeys, "") }
-
 func (f *ruleFlags) load(path string) (*rules.Set, error) {
+	options := rules.Options{Secrets: descriptor.NewSecrets(f.shownKeys, ""), HidePlanKey: f.command.Flags().Changed(shownKeysName)}
 	if path == "" {
-		return rules.Parse(rules.Options{Secrets: f.secrets()}, config.ExampleName, config.Example)
+		return rules.Parse(options, config.ExampleName, config.Example)
 	}
-	return rules.Load(rules.Options{Secrets: f.secrets()}, path)
+	return rules.Load(options, path)
 }
 
 func validateCommand() *cobra.Command {
@@ -90,7 +90,7 @@ func explainCommand() *cobra.Command {
 				return err
 			}
 			explain = func(d descriptor.Descriptor) (*pb.ExplainResponse, error) {
-				return &pb.ExplainResponse{Lines: domain.Explain(d, flags.secrets())}, nil
+				return &pb.ExplainResponse{Lines: domain.Explain(d)}, nil
 			}
 		}
 		for _, d := range asked {
@@ -143,7 +143,7 @@ func replayCommand() *cobra.Command {
 			return errors.New("say which rules to try with --rules")
 		}
 		progress := newProgress(command, "lines read")
-		options := replay.Options{Domain: *domain, Secrets: flags.secrets(), Progress: progress.show}
+		options := replay.Options{Domain: *domain, Progress: progress.show}
 		if options.Rules, err = flags.load(flags.path); err == nil && *against != "" {
 			options.Against, err = flags.load(*against)
 		}

@@ -87,6 +87,9 @@ func (r *remote) printUsage(command *cobra.Command, usage *pb.GetUsageResponse) 
 		if usage.GetDegraded() {
 			command.Println(degradedNote)
 		}
+		if usage.GetDegraded() && usage.GetResults() == nil {
+			return
+		}
 		printResults(command, usage.GetResults())
 	})
 }

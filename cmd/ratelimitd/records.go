@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -37,7 +38,8 @@ func newRecordCommands(noun, short string, holding pb.Holding) recordCommands {
 			err := family.remote.eachRecord(command, append(args, "")[0], holding, func(record *pb.Record) {
 				family.remote.print(command, record, func() { rows = append(rows, recordRow(record)) })
 			})
-			if slices.Sort(rows); err == nil && !family.remote.json {
+			if isListed(err) && !family.remote.json {
+				slices.Sort(rows)
 				printTable(command, recordHeading, slices.Compact(rows))
 			}
 			return err
@@ -58,17 +60,31 @@ func (f recordCommands) add(use, short string, extra int, act func(*cobra.Comman
 	return command
 }
 
+// eachRecord names the records that cannot be read, and then returns errNo once it has visited the rest.
 func (r *remote) eachRecord(command *cobra.Command, domain string, holding pb.Holding, visit func(*pb.Record)) error {
-	for request := (&pb.ListRecordsRequest{Domain: domain, Holding: holding, PageSize: pageSize}); ; {
+	request := &pb.ListRecordsRequest{Domain: domain, Holding: holding, PageSize: pageSize}
+	var verdict error
+	for {
 		page, err := call(command, r, pb.AdminServiceClient.ListRecords, request)
+		if err != nil {
+			return err
+		}
 		for _, record := range page.GetRecords() {
 			visit(record)
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
-			return err
+		for _, key := range page.GetUnreadableKeys() {
+			command.PrintErrf("left out: the record %s is damaged, or was written by a later ratelimitd\n", key)
+			verdict = errNo
+		}
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
+			return verdict
 		}
 	}
 }
+
+// isListed reports whether eachRecord came to the end.
+func isListed(err error) bool { return err == nil || errors.Is(err, errNo) }
 
 func parseLength(text string) (time.Duration, error) {
 	length, err := yamlfile.ParseDuration(text)
@@ -97,7 +113,7 @@ func planCommand() *cobra.Command {
 func overrideCommand() *cobra.Command {
 	family := newRecordCommands("override", "Set, get, list and clear limits for single descriptors", pb.Holding_HOLDING_OVERRIDE)
 	var override pb.Override
-	var lasts string
+	var lasts, plan string
 	set := family.add("set DOMAIN DESCRIPTOR AMOUNT", "Give a descriptor its own size of a limit", 1, func(command *cobra.Command, t target) (_ recordAnswer, err error) {
 		if override.Amount, err = parseAmount(t.rest[0]); err != nil {
 			return nil, err
@@ -109,9 +125,10 @@ func overrideCommand() *cobra.Command {
 			}
 			override.Expires = timestamppb.New(time.Now().Add(length))
 		}
-		return call(command, family.remote, pb.AdminServiceClient.SetOverride, &pb.SetOverrideRequest{Domain: t.domain, Entries: t.entries, Override: &override})
+		return call(command, family.remote, pb.AdminServiceClient.SetOverride, &pb.SetOverrideRequest{Domain: t.domain, Entries: t.entries, Override: &override, Plan: plan})
 	})
 	limitFlag(set, &override.Limit, "the only one")
+	planFlag(set, &plan)
 	set.Flags().Uint64Var(&override.Burst, "burst", 0, "a token bucket's burst")
 	set.Flags().StringVar(&lasts, "for", "", "how long it `lasts`, such as 24h or 7d (default: until cleared)")
 	limitFlag(family.add("clear DOMAIN DESCRIPTOR", "Remove a descriptor's overrides and top-ups", 0, func(command *cobra.Command, t target) (recordAnswer, error) {

@@ -29,7 +29,7 @@ func serveCommand() *cobra.Command {
 	)
 	flags.SortFlags = false
 	flags.StringVar(&s.RulesPath, "rules", "", "rule `file` or folder (default: the embedded example)")
-	flags.StringVar(&s.Redis.URL, "redis", "", "`URL` of a Redis server, cluster or Sentinel (default: count in memory)")
+	flags.StringVar(&s.Redis.URL, "redis", "", "`URL` of a Redis server, cluster or Sentinel (default: the embedded store)")
 	flags.StringVar(&s.GRPCAddr, "grpc-addr", s.GRPCAddr, "`address` for decisions, gRPC health and reflection")
 	flags.StringVar(&s.HTTPAddr, "http-addr", s.HTTPAddr, "`address` for decisions over HTTP, /healthz, /readyz and /metrics")
 	flags.StringVar(&s.AdminAddr, "admin-addr", s.AdminAddr, "`address` for the admin API, the status page and pprof")
@@ -40,7 +40,8 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&s.Redis.Prefix, "redis-prefix", s.Redis.Prefix, "`text` before every key")
 	flags.StringVar(&s.Redis.PasswordFile, "redis-password-file", "", "`file` with the password, read at each connection")
 	clientTLSFlags(flags, "redis-", "Redis", &redisTLS)
-	flags.IntVar(&s.MemoryCounters, "memory-counters", s.MemoryCounters, "most counters that the memory store holds")
+	flags.StringVar(&s.DataDir, "data-dir", s.DataDir, "`folder` where the embedded store keeps plans, bans and long counters; empty for none")
+	flags.IntVar(&s.MemoryCounters, "memory-counters", s.MemoryCounters, "most counters that the embedded store holds")
 	flags.StringVar(&s.TLS.Cert, "tls-cert", "", "certificate `file` for all three addresses")
 	flags.StringVar(&s.TLS.Key, "tls-key", "", "its key `file`")
 	flags.StringVar(&s.TLS.CA, "tls-client-ca", "", "CA `file` that decision clients' certificates must come from")
@@ -84,6 +85,7 @@ func serveCommand() *cobra.Command {
 		} else if feed.Server != "" {
 			s.Feed = feed.Feed
 		}
+		s.Rules.HidePlanKey = flags.Changed(shownKeysName)
 		s.Tracing = telemetry.TraceOptionsFromEnv()
 		d, err := daemon.New(command.Context(), s)
 		if err != nil {
@@ -109,8 +111,10 @@ func clientTLSFlags(flags *pflag.FlagSet, prefix, peer string, files *certs.File
 	flags.StringVar(&files.Key, prefix+"key", "", "its key `file`")
 }
 
+const shownKeysName = "show-keys"
+
 func shownKeysFlag(flags *pflag.FlagSet, keys *[]string) {
-	flags.StringSliceVar(keys, "show-keys", descriptor.DefaultShownKeys, "descriptor `keys` whose values are not secret")
+	flags.StringSliceVar(keys, shownKeysName, descriptor.DefaultShownKeys, "descriptor `keys` whose values are not secret; by default, also the key that holds plans")
 }
 
 func headersFlag(flags *pflag.FlagSet) func() (service.HeaderStyle, error) {

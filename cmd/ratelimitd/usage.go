@@ -94,6 +94,10 @@ func limitFlag(command *cobra.Command, limit *string, fallback string) {
 	command.Flags().StringVar(limit, "limit", "", "the limit's `name`, or its period such as day or 10_seconds (default: "+fallback+")")
 }
 
+func planFlag(command *cobra.Command, plan *string) {
+	command.Flags().StringVar(plan, "plan", "", "the `plan` that its calls bring, if they do")
+}
+
 func parseAmount(text string) (uint64, error) {
 	amount, err := strconv.ParseUint(text, 10, 64)
 	if err != nil {
@@ -113,7 +117,7 @@ func usageCommand() *cobra.Command {
 		return err
 	})
 	r = addAdminFlags(command)
-	command.Flags().StringVar(&plan, "plan", "", "the `plan` that its calls bring, if they do")
+	planFlag(command, &plan)
 	return command
 }
 
@@ -134,13 +138,13 @@ func resetCommand() *cobra.Command {
 
 func topUpCommand() *cobra.Command {
 	var r *remote
-	var limit string
+	var limit, plan string
 	command := targetCommand("top-up DOMAIN DESCRIPTOR AMOUNT", "Raise a limit until its window ends", 1, func(command *cobra.Command, t target) error {
 		amount, err := parseAmount(t.rest[0])
 		if err != nil {
 			return err
 		}
-		answer, err := call(command, r, pb.AdminServiceClient.TopUp, &pb.TopUpRequest{Domain: t.domain, Entries: t.entries, Limit: limit, Amount: amount})
+		answer, err := call(command, r, pb.AdminServiceClient.TopUp, &pb.TopUpRequest{Domain: t.domain, Entries: t.entries, Limit: limit, Amount: amount, Plan: plan})
 		if err == nil {
 			r.printUsage(command, answer.GetUsage())
 		}
@@ -148,6 +152,7 @@ func topUpCommand() *cobra.Command {
 	})
 	r = addAdminFlags(command)
 	limitFlag(command, &limit, "the only one")
+	planFlag(command, &plan)
 	return command
 }
 

@@ -12,11 +12,14 @@ import (
 // The heap is small and gRPC allocates fast, so by default Go would collect many times a second.
 const headroom = 32 << 20
 
-// tuneCollector keeps the heap within a container's memory limit, and adds the
-// headroom as pages that are never touched and so take no memory. GOGC and
-// GOMEMLIMIT overrule it. It lasts until undo is called.
+// limitMemory keeps the heap within a container's memory limit, unless GOMEMLIMIT is set.
+func limitMemory() {
+	_, _ = memlimit.Set() // It fails only where there is no container to respect.
+}
+
+// tuneCollector adds the headroom as pages that are never touched and so take no
+// memory, unless GOGC is set. It lasts until undo is called.
 func tuneCollector() (undo func()) {
-	_, _ = memlimit.Set() // fails only where there is no container to respect
 	var ballast []byte
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, min(headroom, debug.SetMemoryLimit(-1)/8))

@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
@@ -14,15 +12,14 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/ratelimitd/ratelimitd/config"
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/service"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
@@ -35,16 +32,16 @@ const (
 
 // Daemon is one replica. Its exported fields may be added to between New and Run.
 type Daemon struct {
-	Service *service.Service
-	Store   store.Store
-	Metrics *telemetry.Metrics
+	Service  *service.Service
+	Limiter  *limiter.Limiter
+	Accounts *accounts.Accounts
+	Metrics  *telemetry.Metrics
 	// OnLoad is told of each load of the rules.
 	OnLoad []func(*rules.Set, error)
 	// Conditions must all hold for the daemon to be ready.
 	Conditions []func() bool
 
 	settings Settings
-	secrets  *descriptor.Secrets
 	activity *telemetry.Activity
 	tracer   *telemetry.Tracer
 	health   *health.Server
@@ -56,42 +53,36 @@ type Daemon struct {
 
 // New opens the store. Nothing listens until Run, which must follow.
 func New(ctx context.Context, settings Settings) (*Daemon, error) {
-	secrets, logger := descriptor.NewSecrets(settings.ShownKeys, settings.FingerprintKey), settings.Logger
-	settings.Rules.Secrets, settings.Limiter.Secrets = secrets, secrets
+	limitMemory()
+	settings.Rules.Secrets = descriptor.NewSecrets(settings.ShownKeys, settings.FingerprintKey)
 	d := &Daemon{
-		settings: settings, secrets: secrets, Metrics: telemetry.NewMetrics(secrets),
-		activity: &telemetry.Activity{Logger: logger, Secrets: secrets}, health: health.NewServer(),
+		settings: settings,
+		Metrics:  telemetry.NewMetrics(),
+		activity: &telemetry.Activity{Logger: settings.Logger},
+		health:   health.NewServer(),
 	}
 	d.OnLoad = append(d.OnLoad, d.Metrics.Loaded)
-	d.Service = &service.Service{Replies: settings.Replies, Observers: []limiter.Observer{d.Metrics, d.activity}}
-	var err error
+	observers := []limiter.Observer{d.Metrics, d.activity}
 	if settings.Tracing.Enabled {
-		if d.tracer, err = telemetry.NewTracer(ctx, settings.Tracing, secrets); err != nil {
+		tracer, err := telemetry.NewTracer(ctx, settings.Tracing, settings.Rules.Secrets)
+		if err != nil {
 			return nil, err
 		}
-		d.Service.Observers = append(d.Service.Observers, d.tracer)
+		d.tracer = tracer
+		observers = append(observers, tracer)
 	}
 
-	if settings.Redis.URL == "" {
-		logger.Info("the store is in memory: counters, plans and bans are this process's own and end with it; use --redis to share and keep them")
-		d.Store = store.NewMemory(settings.MemoryCounters, time.Now)
-	} else {
-		redis.SetLogger(redisLog{logger})
-		settings.Redis.Logger, settings.Redis.OnRoundTrip = logger, d.Metrics.RoundTrip
-		if d.Store, err = store.OpenRedis(ctx, settings.Redis); err != nil {
-			return nil, err
-		}
+	cache := accounts.NewCache()
+	opened, err := d.openStore(ctx, cache)
+	if err != nil {
+		return nil, err
 	}
-	d.Metrics.WatchStore(d.Store)
-	d.Service.Limiter = limiter.New(d.Store, settings.Limiter)
+	d.Accounts = accounts.New(opened, cache, settings.Logger)
+	d.Metrics.WatchStore(d.Accounts)
+	d.Limiter = limiter.New(d.Accounts, settings.Limiter)
+	d.Limiter.Observers = observers
+	d.Service = &service.Service{Limiter: d.Limiter, Replies: settings.Replies}
 	return d, nil
-}
-
-// redisLog demotes go-redis's line for each failed dial; the store logs once for a shard.
-type redisLog struct{ *slog.Logger }
-
-func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
-	l.DebugContext(ctx, fmt.Sprintf(format, args...))
 }
 
 // Ready never depends on Redis, unless a condition says so.
@@ -121,7 +112,7 @@ func (d *Daemon) apply(set *rules.Set, err error) {
 		d.settings.Logger.Error("the new rules are refused; the last good ones stay", "problems", err)
 		return
 	}
-	d.Service.Limiter.SetRules(set)
+	d.Accounts.SetRules(set)
 	d.rulesLoaded.Store(time.Now().UnixNano())
 	d.publishHealth()
 	for _, warning := range set.Warnings {
@@ -183,6 +174,7 @@ func (d *Daemon) Run(ctx context.Context) (err error) {
 	d.settings.Logger.Info("stopping")
 	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishCallsFor)
 	defer cancel()
+	defer time.AfterFunc(finishCallsFor-time.Second, d.Limiter.ReleaseDelayed).Stop()
 	var stopping sync.WaitGroup
 	for _, s := range d.servers {
 		stopping.Go(func() { s.stop(finishing) })
@@ -216,7 +208,7 @@ func (d *Daemon) awaitStop(running context.Context, stops <-chan os.Signal) {
 func (d *Daemon) close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeBackFor)
 	defer cancel()
-	err := d.Store.Close(ctx)
+	err := d.Accounts.Close(ctx)
 	if d.tracer != nil {
 		if err := d.tracer.Shutdown(ctx); err != nil {
 			d.settings.Logger.Warn("the last traces were not sent", "error", err)
@@ -228,7 +220,7 @@ func (d *Daemon) close(ctx context.Context) error {
 func (d *Daemon) status() telemetry.Status {
 	host, _ := os.Hostname()
 	return telemetry.Status{
-		Replica: cmp.Or(host, "this host"), Version: Version(), Shards: d.Store.Health(),
+		Replica: cmp.Or(host, "this host"), Version: Version(), Shards: d.Accounts.Store.Health().Shards,
 		RulesRefused: d.rulesRefused.Load(), RulesLoaded: time.Unix(0, d.rulesLoaded.Load()).UTC().Format(time.RFC3339Nano),
 	}
 }

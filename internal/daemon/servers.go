@@ -177,7 +177,7 @@ func (d *Daemon) addAdmin() error {
 		return fmt.Errorf("the admin address %s is not on loopback, so it needs --admin-token or --admin-client-ca", s.AdminAddr)
 	}
 	rpc, mux := grpc.NewServer(d.interceptors(), grpc.MaxRecvMsgSize(service.MaxMessageSize)), http.NewServeMux()
-	(&service.Admin{Limiter: d.Service.Limiter, Store: d.Store, Secrets: d.secrets, Logger: s.Logger}).Register(rpc, mux)
+	(&service.Admin{Limiter: d.Limiter, Accounts: d.Accounts, Logger: s.Logger}).Register(rpc, mux)
 	reflection.Register(rpc)
 	d.activity.RegisterPage(mux, d.status)
 	// Not the command line, which may hold a password.

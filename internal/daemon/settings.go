@@ -9,9 +9,11 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/certs"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/service"
+	"github.com/ratelimitd/ratelimitd/internal/store/embedded"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis/conn"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
 )
 
@@ -26,7 +28,9 @@ type Settings struct {
 	// ReadyWithoutRules is for a feed that may have nothing to send.
 	ReadyWithoutRules bool
 
-	Redis          store.RedisOptions // in memory if it has no URL
+	// Without a Redis URL, the embedded store serves. It keeps nothing if DataDir is empty.
+	Redis          redis.Options
+	DataDir        string
 	MemoryCounters int
 	Limiter        limiter.Options
 	Replies        service.Replies
@@ -50,8 +54,9 @@ type Feed func(ctx context.Context, options rules.Options, logger *slog.Logger, 
 // Defaults are those of serve.
 func Defaults() Settings {
 	return Settings{
-		Redis:          store.RedisOptions{Prefix: store.DefaultRedisPrefix, Timeout: store.DefaultRedisTimeout},
-		MemoryCounters: store.DefaultMemoryCounters,
+		Redis:          redis.Options{Prefix: redis.DefaultPrefix, Options: conn.Options{Timeout: redis.DefaultTimeout}},
+		DataDir:        "ratelimitd-data",
+		MemoryCounters: embedded.DefaultMaxCounters,
 		GRPCAddr:       "127.0.0.1:8081", HTTPAddr: "127.0.0.1:8080", AdminAddr: "127.0.0.1:6070",
 		Drain: 2 * time.Second, ShownKeys: descriptor.DefaultShownKeys,
 	}

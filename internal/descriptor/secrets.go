@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -28,6 +29,17 @@ func NewSecrets(shownKeys []string, fingerprintKey string) *Secrets {
 		fingerprintKey = rand.Text()
 	}
 	return &Secrets{shownKeys, []byte(fingerprintKey)}
+}
+
+// credentialWords mark a key whose values are likely to let their holder in.
+var credentialWords = regexp.MustCompile(`(?i)token|key|secret|pass|auth|session|cookie|jwt|bearer|credential`)
+
+// ShowingAccounts also shows the key that names customers, unless it looks as if it held credentials.
+func (s *Secrets) ShowingAccounts(key string) *Secrets {
+	if s.Shows(key) || credentialWords.MatchString(key) {
+		return s
+	}
+	return &Secrets{append(slices.Clone(s.shown), key), s.key}
 }
 
 // Shows reports whether the key's values may be shown.
@@ -64,6 +76,17 @@ func (s *Secrets) Subject(domain string, d Descriptor) Subject {
 			stored.Value, stored.Digest = "", entry.Digest()
 		}
 		subject.Entries = append(subject.Entries, stored)
+	}
+	return subject
+}
+
+// Redact turns the values into digests that may no longer be shown, though they could when the subject was stored.
+func (s *Secrets) Redact(subject Subject) Subject {
+	subject.Entries = slices.Clone(subject.Entries)
+	for i, stored := range subject.Entries {
+		if !stored.IsDigest() {
+			subject.Entries[i] = s.Subject("", Descriptor{{stored.Key, stored.Value}}).Entries[0]
+		}
 	}
 	return subject
 }

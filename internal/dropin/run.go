@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Run serves as envoyproxy/ratelimit would in that environment.
@@ -34,10 +34,11 @@ func Run(ctx context.Context, environ []string, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	d.Service.Observers, d.OnLoad = append(d.Service.Observers, stats), append(d.OnLoad, stats.loaded)
+	d.Limiter.Observers = append(d.Limiter.Observers, stats)
+	d.OnLoad = append(d.OnLoad, stats.loaded)
 	d.Conditions = append(d.Conditions, func() bool {
-		return (!needsRules || len(d.Service.Limiter.Rules().Domains) > 0) &&
-			(!needsRedis || slices.ContainsFunc(d.Store.Health(), func(shard store.ShardHealth) bool { return shard.Up }))
+		return (!needsRules || len(d.Limiter.Rules().Domains) > 0) &&
+			(!needsRedis || slices.ContainsFunc(d.Accounts.Store.Health().Shards, func(shard store.ShardHealth) bool { return shard.Up }))
 	})
 	d.AddHTTP("http", httpAddr, nil, publicRoutes(d))
 	d.AddHTTP("debug", debugAddr, nil, debugRoutes(d, stats))
@@ -76,7 +77,7 @@ func debugRoutes(d *daemon.Daemon, stats *stats) http.Handler {
 		})
 	}
 	text("/{$}", func(w io.Writer) { fmt.Fprint(w, "/rlconfig: the loaded rules\n/stats: counters\n") })
-	text("/rlconfig", func(w io.Writer) { writeRules(w, d.Service.Limiter.Rules()) })
+	text("/rlconfig", func(w io.Writer) { writeRules(w, d.Limiter.Rules()) })
 	text("/stats", func(w io.Writer) {
 		for _, counter := range stats.counters() {
 			fmt.Fprintf(w, "%s: %.0f\n", counter.name, counter.value)

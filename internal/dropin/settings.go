@@ -14,10 +14,10 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/certs"
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/rules/xds"
 	"github.com/ratelimitd/ratelimitd/internal/service"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
 )
 
@@ -99,7 +99,7 @@ func credentials(auth string) *url.Userinfo {
 	return url.UserPassword("", auth)
 }
 
-func (e *environment) redis(options *store.RedisOptions) {
+func (e *environment) redis(options *redis.Options) {
 	kind := e.choice("REDIS_TYPE", "single", "cluster", "sentinel")
 	hosts := strings.Split(strings.ReplaceAll(e.text("REDIS_URL", "/var/run/nutcracker/ratelimit.sock"), " ", ""), ",")
 	address, query := &url.URL{Scheme: "redis", User: credentials(e.text("REDIS_AUTH", ""))}, url.Values{}

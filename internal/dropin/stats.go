@@ -14,8 +14,8 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/telemetry"
 )
 
@@ -152,7 +152,7 @@ func (s *stats) Observe(_ context.Context, event limiter.Event) {
 		s.shadowed++
 	}
 	for i := range v.Statuses {
-		if check := v.Statuses[i].Binding; check != nil && check.Cost >= 0 {
+		if check := v.Statuses[i].Binding; check != nil && !check.IsRefund {
 			s.of(v.Domain.Name, check.Limit.Node, event.Call.Items[i].Descriptor).add(check, s.nearRatio)
 		}
 	}

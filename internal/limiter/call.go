@@ -1,34 +1,28 @@
 package limiter
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
 // MaxItems bounds the descriptors of a call.
 const MaxItems = 1000
 
-// InvalidError is a mistake of the caller's.
-type InvalidError string
-
-func (e InvalidError) Error() string { return string(e) }
-
-// Invalid formats an InvalidError.
-func Invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
-
 // Intent is what a call wants.
 type Intent uint8
 
 // The intents.
 const (
-	Spend   Intent = iota
-	Reserve        // Spend that also takes concurrency slots
-	Look           // would Spend pass?
-	Inspect        // read every counter, even of an exempt call, and decide nothing
+	Consume Intent = iota // charges the call, if it passes
+	Reserve               // also takes concurrency slots, and gives a reservation to settle
+	Peek                  // asks whether Consume would pass
+	Inspect               // reads every counter, even of an exempt call, and decides nothing
 )
+
+func (i Intent) charges() bool { return i == Consume || i == Reserve }
 
 // Call is one question.
 type Call struct {
@@ -44,7 +38,7 @@ type Call struct {
 // Item is one descriptor of a call.
 type Item struct {
 	Descriptor descriptor.Descriptor
-	// Cost, if HasCost, is usage that may already have happened. 0 only looks.
+	// Cost, if HasCost, is usage that may already have happened. A cost of 0 only peeks.
 	Cost    uint64
 	HasCost bool
 	Refund  bool
@@ -81,18 +75,18 @@ func (c *Call) Find(key string) (descriptor.Entry, bool) {
 func (c *Call) validate() error {
 	switch {
 	case c.Domain == "":
-		return Invalid("the domain must not be empty")
+		return invalid.Errorf("the domain must not be empty")
 	case len(c.Items) == 0:
-		return Invalid("the list of descriptors must not be empty")
+		return invalid.Errorf("the list of descriptors must not be empty")
 	case len(c.Items) > MaxItems:
-		return Invalid("a call has at most %d descriptors", MaxItems)
+		return invalid.Errorf("a call has at most %d descriptors", MaxItems)
 	}
 	for i := range c.Items {
 		switch entries := c.Items[i].Descriptor; {
 		case len(entries) > rules.MaxEntries:
-			return Invalid("descriptor %d has more than %d entries", i+1, rules.MaxEntries)
+			return invalid.Errorf("descriptor %d has more than %d entries", i+1, rules.MaxEntries)
 		case slices.ContainsFunc(entries, func(e descriptor.Entry) bool { return e.Key == "" }):
-			return Invalid("descriptor %d has an entry with an empty key", i+1)
+			return invalid.Errorf("descriptor %d has an entry with an empty key", i+1)
 		}
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
+	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
@@ -38,23 +40,23 @@ func TestLimitsOfOneDescriptor(t *testing.T) {
 		s.passes(10, 20, "a=1")
 		s.passes(5, 20, "a=2 a=2")
 		s.passes(8, 8, "b=1")
-		expect(s, "the ninth", s.ask("b=1").Outcome(), Warned)
+		rig.Expect(s, "the ninth", s.ask("b=1").Outcome(), Warned)
 		s.passes(1, 5, "b=1")
 
 		s.passes(4, 4, "c=1")
 		binding := s.ask("c=1").Binding
-		expect(s, "the denial describes", binding.Limit.ID+" "+binding.Reset.Duration().String(), "hour 1h0m0s")
+		rig.Expect(s, "the denial describes", binding.Limit.ID+" "+binding.Reset.Duration().String(), "hour 1h0m0s")
 
 		s.passes(2, 2, "e=1")
 		s.wait(20 * time.Minute)
-		expect(s, "a soft bucket refills at its own rate", s.ask("e=1").Outcome(), Warned)
+		rig.Expect(s, "a soft bucket refills at its own rate", s.ask("e=1").Outcome(), Warned)
 	})
 }
 
 func TestSeparateDescriptorsAreNotMerged(t *testing.T) {
 	tell(t, `descriptors: [{key: a, descriptors: [{key: b, descriptors: [{key: c, rate_limit: {unit: hour, requests_per_unit: 0}}]}]}]`, func(s story) {
 		s.passes(1, 1, "c=1 a=1,b=1")
-		expect(s, "it can never pass", s.ask("a=1,b=1,c=1").Binding.Never, true)
+		rig.Expect(s, "it can never pass", s.ask("a=1,b=1,c=1").Binding.Never, true)
 	})
 }
 
@@ -66,9 +68,10 @@ func TestUsageThatAlreadyHappened(t *testing.T) {
 		s.passes(3, 3, "a=1", reported(0))
 		s.passes(1, 1, "a=1", reported(1000))
 		s.passes(0, 1, "a=1", reported(0))
-		s.passes(0, 2, "a=1", reported(math.MaxUint64))
+		s.passes(0, 2, "a=1", reported(500))
 		s.passes(1, 1, "a=1", reported(1001), refund)
 		s.left(1, "a=1")
+		s.passes(0, 3, "a=3", reported(math.MaxUint64))
 		s.passes(0, 1, "a=2", cost(math.MaxUint64))
 		s.passes(1, 1, "a=2", cost(math.MaxUint64), refund)
 		s.left(1000, "a=2")
@@ -83,7 +86,7 @@ func TestUsageThatAlreadyHappened(t *testing.T) {
 func TestAMonthEndsWithTheCalendarAndIsSpentUntilThen(t *testing.T) {
 	tell(t, `descriptors: [{key: a, rate_limit: {unit: month, requests_per_unit: 1}}]`, func(s story) {
 		s.passes(1, 3, "a=1")
-		expect(s, "reset", s.ask("a=1").Binding.Reset.Duration(), 12*time.Hour)
+		rig.Expect(s, "reset", s.ask("a=1").Binding.Reset.Duration(), 12*time.Hour)
 		s.wait(12*time.Hour - time.Microsecond)
 		s.passes(0, 1, "a=1")
 		s.wait(time.Microsecond)
@@ -100,9 +103,9 @@ func TestShadowAndReplacedLimits(t *testing.T) {
 		for range 100 {
 			v := s.ask("shadow=1 hard=1")
 			outcomes[v.Outcome()]++
-			expect(s, "the headers' limit", v.Binding.Limit.Name, "hard")
+			rig.Expect(s, "the headers' limit", v.Binding.Limit.Name, "hard")
 		}
-		expect(s, "allowed and shadowed", [2]int{outcomes[Allowed], outcomes[Shadowed]}, [2]int{10, 90})
+		rig.Expect(s, "allowed and shadowed", [2]int{outcomes[Allowed], outcomes[Shadowed]}, [2]int{10, 90})
 		s.passes(0, 1, "shadow=1 hard=1")
 		s.passes(5, 5, "hard=1 vip=1")
 	})
@@ -115,7 +118,7 @@ func TestQuotaModeDeniesOnlyWhenAllAreOverAndThenChargesNothing(t *testing.T) {
   - {key: a, rate_limit: {unit: hour, requests_per_unit: 100}}`, func(s story) {
 		s.passes(5, 9, "small=1 large=1 a=1 unmatched=1")
 		s.left(95, "a=1")
-		expect(s, "the wait is for the first quota to return", s.ask("small=1 large=1").Binding.Reset.Duration(), 30*time.Minute)
+		rig.Expect(s, "the wait is for the first quota to return", s.ask("small=1 large=1").Binding.Reset.Duration(), 30*time.Minute)
 		s.passes(2, 9, "small=2 a=2")
 		s.left(98, "a=2")
 	})
@@ -133,14 +136,29 @@ descriptors: [{key: a, rate_limit: {unit: hour, requests_per_unit: 12}}]`, func(
 }
 
 func TestMalformedCallsAreInvalid(t *testing.T) {
-	s := newStory(t, "", "")
-	for want, change := range map[InvalidError]func(*Call){
+	s := newWorld(noon).embedded().start(t, "")
+	for want, change := range map[invalid.Error]func(*Call){
 		"the domain must not be empty":                                                         func(c *Call) { c.Domain = "" },
 		"the list of descriptors must not be empty":                                            func(c *Call) { c.Items = nil },
 		"a call has at most 1000 descriptors":                                                  func(c *Call) { c.Items = make([]Item, 1001) },
 		"descriptor 1 has an entry with an empty key":                                          func(c *Call) { c.Items[0].Descriptor[0].Key = "" },
 		"the limit of descriptor 1: its unit must be SECOND, MINUTE, HOUR, DAY, MONTH or YEAR": func(c *Call) { c.Items[0].Override = &Override{} },
 	} {
-		expect(t, "error", s.Decide(t.Context(), s.call("a=1", change), new(Verdict)), error(want))
+		rig.Expect(t, "error", s.Decide(t.Context(), s.call("a=1", change), new(Verdict)), error(want))
 	}
+}
+
+func TestAFixedWindowRecordsAllThatPassedOrWasReported(t *testing.T) {
+	tell(t, `descriptors:
+  - {key: soft, rate_limit: {unit: hour, requests_per_unit: 10, on_exceed: warn}}
+  - {key: shadow, shadow_mode: true, rate_limit: {unit: hour, requests_per_unit: 10}}
+  - {key: challenge, rate_limit: {unit: hour, requests_per_unit: 10, penalty: {action: challenge}}}
+  - {key: spend, rate_limit: {unit: month, requests_per_unit: 5}}`, func(s story) {
+		for _, text := range []string{"soft=1", "shadow=1", "challenge=1"} {
+			s.passes(50, 50, text)
+			s.uses(50, text)
+		}
+		s.ask("spend=1", reported(20))
+		s.uses(20, "spend=1")
+	})
 }

@@ -6,73 +6,133 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/store/embedded"
+	"github.com/ratelimitd/ratelimitd/internal/store/fallback"
+	"github.com/ratelimitd/ratelimitd/internal/store/lease"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis/conn"
+	"github.com/ratelimitd/ratelimitd/internal/store/storetest"
 )
 
 var (
 	cluster *rig.Cluster
 	secrets = descriptor.NewSecrets(descriptor.DefaultShownKeys, "")
+	quiet   = slog.New(slog.DiscardHandler)
+	noon    = time.Date(2026, 12, 31, 12, 0, 0, 0, time.UTC)
 )
 
 func TestMain(m *testing.M) { rig.TestMain(m, func(t rig.T) { cluster = rig.StartCluster(t) }) }
 
-// story is a limiter on a virtual clock that starts at noon on 2026-12-31.
+// story is one replica, on a virtual clock that starts at noon on 2026-12-31.
 type story struct {
 	*testing.T
 	*Limiter
-	elapsed *atomic.Int64
-	open    func() store.Store
+	*world
+	// network is the replica's way to the store, in a story with faults.
+	network *storetest.Faulty
 }
 
-func newStory(t *testing.T, redisURL, text string) story {
-	s, prefix := story{T: t, elapsed: new(atomic.Int64)}, rand.Text()
-	clock := func() time.Time { return time.Date(2026, 12, 31, 12, 0, 0, int(s.elapsed.Load()), time.UTC) }
-	memory := store.NewMemory(1000, clock)
-	s.open = func() store.Store {
-		if redisURL == "" {
-			return memory
-		}
-		r, err := store.OpenRedis(t.Context(), store.RedisOptions{URL: redisURL, Prefix: prefix, Timeout: time.Minute, Clock: clock, Logger: slog.New(slog.DiscardHandler)})
+// world is what a story's replicas share.
+type world struct {
+	elapsed atomic.Int64
+	clock   func() time.Time
+	domain  string
+	// open returns the store of a new replica, before its wrappers.
+	open func() store.Store
+}
+
+func newWorld(start time.Time) *world {
+	w := &world{domain: "d"}
+	w.clock = func() time.Time { return start.Add(time.Duration(w.elapsed.Load())) }
+	return w
+}
+
+func (w *world) onRedis(t *testing.T, url, prefix string) *world {
+	w.open = func() store.Store {
+		opened, err := redis.Open(t.Context(), redis.Options{Prefix: prefix, Options: conn.Options{URL: url, Timeout: time.Minute, Clock: w.clock, Logger: quiet}})
 		rig.Check(t, err)
-		t.Cleanup(func() { _ = r.Close(t.Context()) })
-		return r
+		return opened
 	}
-	s.Limiter = New(s.open(), Options{Secrets: secrets})
+	return w
+}
+
+func (w *world) embedded() *world {
+	shared := embedded.New(embedded.Options{Clock: w.clock})
+	w.open = func() store.Store { return shared }
+	return w
+}
+
+// start takes the rules after their domain.
+func (w *world) start(t *testing.T, text string) story {
+	s := story{T: t, world: w}.replica()
 	s.load(text)
 	return s
 }
 
-// tell runs the story on memory and on a Redis Cluster. text is the rules after their domain.
+// tell runs the story on the embedded store and on a Redis Cluster.
 func tell(t *testing.T, text string, steps func(story)) {
-	t.Run("memory", func(t *testing.T) { steps(newStory(t, "", text)) })
-	t.Run("cluster", func(t *testing.T) { steps(newStory(t, cluster.URL(), text)) })
+	t.Run("embedded", func(t *testing.T) { steps(newWorld(noon).embedded().start(t, text)) })
+	t.Run("cluster", func(t *testing.T) { steps(newWorld(noon).onRedis(t, cluster.URL(), rand.Text()).start(t, text)) })
+}
+
+// tellWithFaults gives each replica a network that can fail. Its clock also runs with virtual time.
+func tellWithFaults(t *testing.T, text string, steps func(story)) {
+	synctest.Test(t, func(t *testing.T) {
+		w, began := newWorld(noon), time.Now()
+		moved := w.clock
+		w.clock = func() time.Time { return moved().Add(time.Since(began)) }
+		shared := embedded.New(embedded.Options{Clock: w.clock})
+		w.open = func() store.Store { return &storetest.Faulty{Store: shared} }
+		steps(w.start(t, text))
+	})
+}
+
+// replica starts another, which remembers nothing.
+func (s story) replica() story {
+	cache, opened := accounts.NewCache(), s.open()
+	s.network, _ = opened.(*storetest.Faulty)
+	if remote, isRemote := opened.(store.Remote); isRemote {
+		opened = lease.Wrap(fallback.Wrap(remote, fallback.Options{Logger: quiet, Cache: cache}))
+	}
+	a := accounts.New(opened, cache, quiet)
+	s.Cleanup(func() { _ = a.Close(s.Context()) })
+	if s.Limiter != nil {
+		a.SetRules(s.Rules())
+	}
+	s.Limiter = New(a, Options{})
+	return s
 }
 
 func (s story) load(text string) {
 	set, err := rules.Parse(rules.Options{Secrets: secrets}, "f", []byte("domain: d\n"+text))
 	rig.Check(s, err)
-	s.SetRules(set)
-}
-
-func (s story) replica() story {
-	set := s.Rules()
-	s.Limiter = New(s.open(), s.options)
-	s.SetRules(set)
-	return s
+	s.Accounts.SetRules(set)
 }
 
 func (s story) wait(d time.Duration) { s.elapsed.Add(int64(d)) }
+
+func (s story) cut() { s.network.SetAll(storetest.Down) }
+
+// heal leaves time for the write-back.
+func (s story) heal() {
+	s.network.SetAll(storetest.Up)
+	time.Sleep(time.Second)
+}
 
 // call reads descriptors that are set apart by spaces.
 func (s story) call(text string, changes ...func(*Call)) *Call {
 	descriptors, err := descriptor.ParseAll(strings.Fields(text))
 	rig.Check(s, err)
-	call := NewCall("d", descriptors...)
+	call := NewCall(s.domain, descriptors...)
 	call.ReturnDelay = true
 	for _, change := range changes {
 		change(call)
@@ -87,31 +147,105 @@ func (s story) ask(text string, changes ...func(*Call)) *Verdict {
 	return v
 }
 
-func (s story) passes(want, calls int, text string, changes ...func(*Call)) {
+func (s story) passing(calls int, text string, changes ...func(*Call)) (passed int) {
 	s.Helper()
-	passed := 0
 	for range calls {
 		if s.ask(text, changes...).Allowed {
 			passed++
 		}
 	}
-	expect(s, "calls of "+text+" that passed", passed, want)
+	return passed
+}
+
+func (s story) passes(want, calls int, text string, changes ...func(*Call)) {
+	s.Helper()
+	rig.Expect(s, "calls of "+text+" that passed", s.passing(calls, text, changes...), want)
+}
+
+func (s story) usage(text string) *Verdict {
+	s.Helper()
+	v, err := s.Usage(s.Context(), s.subject(text), "")
+	rig.Check(s, err)
+	return v
 }
 
 func (s story) left(want float64, text string) {
 	s.Helper()
-	expect(s, "left of "+text, s.ask(text, func(c *Call) { c.Intent = Inspect }).Checks[0].Remaining, want)
+	rig.Expect(s, "left of "+text, s.usage(text).Checks[0].Remaining, want)
 }
 
-func (s story) target(text string) *Target {
-	target, err := s.Target("d", s.call(text).Items[0].Descriptor)
-	rig.Check(s, err)
-	return target
+// uses asks a new replica, so that the answer is the store's.
+func (s story) uses(want float64, text string) {
+	s.Helper()
+	rig.Expect(s, "usage of "+text, s.replica().usage(text).Checks[0].Used, want)
 }
 
+// subject is the descriptor as an operator gives it.
+func (s story) subject(text string) descriptor.Subject {
+	subject := descriptor.Subject{Domain: s.domain}
+	for _, entry := range s.call(text).Items[0].Descriptor {
+		subject.Entries = append(subject.Entries, descriptor.StoredEntry{Key: entry.Key, Value: entry.Value})
+	}
+	return subject
+}
+
+// set stores terms as they are, with no check.
 func (s story) set(text string, terms store.Terms) {
-	_, err := s.store.Update(s.Context(), secrets.Subject("d", s.call(text).Items[0].Descriptor), func(old *store.Terms) { *old = terms })
+	storetest.SetTerms(s, s.Accounts.Store, secrets.Redact(s.subject(text)), terms)
+}
+
+// does takes the results of an operator's change that must go through.
+func (s story) does(_ accounts.View, err error) {
+	s.Helper()
 	rig.Check(s, err)
+}
+
+func (s story) setPlan(text, plan string, anchorDay int) {
+	s.Helper()
+	s.does(s.Accounts.SetPlan(s.Context(), s.subject(text), plan, &anchorDay))
+}
+
+func (s story) override(text, limit string, amount uint64) error {
+	_, err := s.Accounts.SetOverride(s.Context(), s.subject(text), accounts.Size{Limit: limit, Amount: amount}, "")
+	return err
+}
+
+func (s story) topUp(text, limit string, amount uint64) error {
+	return s.Accounts.TopUp(s.Context(), s.subject(text), accounts.Size{Limit: limit, Amount: amount}, "")
+}
+
+func (s story) ban(text string) error {
+	_, err := s.Accounts.AddBan(s.Context(), s.subject(text), time.Hour, false)
+	return err
+}
+
+func (s story) reset(text, limit string) error {
+	return s.Accounts.Reset(s.Context(), s.subject(text), limit)
+}
+
+func (s story) isRefused(err error, cause string) {
+	s.Helper()
+	if !invalid.Is(err) || !strings.Contains(err.Error(), cause) {
+		s.Fatalf("got %v, want a refusal with %q", err, cause)
+	}
+}
+
+// reserve is empty if the call is denied.
+func (s story) reserve(text string, changes ...func(*Call)) string {
+	v := new(Verdict)
+	call := s.call(text, changes...)
+	call.Intent = Reserve
+	if err := s.Decide(s.Context(), call, v); err != nil {
+		s.Error(err)
+	}
+	return v.Reservation
+}
+
+func (s story) settle(reservation string, actual uint64) Settlement {
+	s.Helper()
+	settled, err := s.Settle(s.Context(), reservation, &actual)
+	rig.Check(s, err)
+	return settled
 }
 
 func cost(n uint64) func(*Call)  { return func(c *Call) { c.Cost = n } }
@@ -120,10 +254,4 @@ func refund(c *Call)             { c.Items[0].Refund = true }
 
 func reported(n uint64) func(*Call) {
 	return func(c *Call) { c.Items[0].Cost, c.Items[0].HasCost = n, true }
-}
-
-func expect[V comparable](t rig.T, what string, got, want V) {
-	if t.Helper(); got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
 }

@@ -1,141 +1,152 @@
 package limiter
 
 import (
-	"context"
-	"slices"
-
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-// judge turns the store's result into the verdict.
-func (l *Limiter) judge(ctx context.Context, call *Call, v *Verdict) {
-	b := &v.batch
-	if b.Plans != nil {
-		v.choosePlan()
-		v.Checks = slices.DeleteFunc(v.Checks, func(c Check) bool { return c.plan != 0 && c.plan != b.Plan })
-	}
-	v.Allowed, v.Repeated = b.Passed, b.Repeated && b.Passed
-	for i := range v.Checks {
-		check := &v.Checks[i]
-		if !v.Repeated && call.Intent != Inspect {
-			check.Outcome = check.outcome(&b.Charges[check.charge])
-		}
-		v.Statuses[check.Item].Over = v.Statuses[check.Item].Over || check.Stops()
-	}
-	if v.Allowed && l.quotasExhausted(v) {
-		v.Allowed = false
-		l.giveBack(ctx, b)
+// judge turns the store's result into the verdict. Whether the call passes is the
+// store's to say. What is worked out here is what each limit has to tell the client.
+func (d *decision) judge(v *Verdict) {
+	r, p, result := &d.request, &d.proposal, &d.result
+	v.Now = r.now
+	v.Allowed = result.Passed
+	v.Repeated = result.Repeated
+	v.Degraded = result.Degraded
+	v.LostPlan = accounts.LostPlan(r.domain, termsOf(r.account))
+	v.PlanIsUnknown = result.Degraded && r.planIsUnknown()
+	if !v.PlanIsUnknown {
+		v.Plan = p.plan
 	}
 
+	for i := range p.claims {
+		v.Checks = append(v.Checks, d.check(&p.claims[i]))
+	}
 	for i := range v.Checks {
 		check := &v.Checks[i]
-		status := &v.Statuses[check.Item]
-		check.measure(&b.Charges[check.charge], v.Allowed)
-		if !call.Items[check.Item].Refund && call.Intent != Inspect {
-			l.penalize(ctx, call, v, check)
-		}
-		v.Degraded = v.Degraded || check.Degraded
+		v.Statuses[check.Item].Over = v.Statuses[check.Item].Over || check.Stops()
 		if check.Outcome == Delayed {
 			v.Delay = max(v.Delay, check.turn)
 		}
-		if check.bindsTighter(status.Binding) {
-			status.Binding = check
+	}
+	for i := range r.items {
+		matched, status := &r.items[i], &v.Statuses[i]
+		if matched.isCounted() {
+			status.Ban = accounts.BanOf(termsOf(matched.own), r.now)
+			status.Unlimited = hasUnlimited(matched.limitsIn(p.plan))
 		}
-	}
-	for i := 0; b.Refused && i < len(v.Statuses); i++ { // a ban holds even on a plan with no limit
-		status := &v.Statuses[i]
-		status.Over = status.Over || status.Ban != nil && !status.Ban.Challenge && !call.Items[i].Refund
-	}
-	l.bind(v)
-	if l.options.Shadow && !v.Allowed {
-		v.Allowed, v.Shadowed = true, true
 	}
 }
 
-func (c *Check) outcome(charge *store.Charge) Outcome {
-	spare := c.Meter.Capacity(charge.State) - charge.Used
+func (d *decision) check(c *claim) Check {
+	demand := &d.proposal.demands[c.demand]
+	judged := &d.result.Ops[demand.lastOp]
+	meter, before, after := &c.meter, judged.Before, judged.After
+	check := Check{
+		Item:      c.item,
+		Limit:     c.limit,
+		Meter:     c.meter,
+		Cost:      c.cost,
+		Capacity:  meter.Capacity(after),
+		Factor:    meter.Factor(after),
+		Used:      meter.Used(before),
+		UsedAfter: meter.Used(after),
+		At:        after.At,
+		Reset:     meter.Reset(after) - after.At,
+		Degraded:  judged.Degraded,
+		IsRefund:  d.request.items[c.item].isRefund,
+	}
+	if !d.result.Repeated && d.request.intent != Inspect {
+		check.Outcome = c.outcome(&d.proposal.ops[demand.lastOp], judged)
+	}
+
+	switch check.Outcome {
+	case Allowed:
+		check.Remaining = meter.Remaining(after)
+	case Delayed:
+		if d.result.Passed {
+			// Its turn comes when the debt up to and including it is repaid.
+			check.turn, _ = meter.Wait(after, c.need-judged.Applied)
+		}
+	case Denied:
+		wait, ever := meter.Wait(after, c.need-c.grace)
+		check.Never = !ever
+		if ever {
+			check.Reset = max(wait, 1)
+		}
+	}
+	return check
+}
+
+func (c *claim) outcome(op *store.Op, judged *store.OpResult) Outcome {
 	switch {
-	case charge.Degraded && charge.OnFailure == store.FailDeny && c.Limit.Blocks() && c.need > 0:
-		return Denied
-	case spare >= c.need, charge.Degraded && charge.OnFailure == store.FailAllow:
+	case c.need == 0:
 		return Allowed
-	case c.Limit.Node.Shadow:
+	case judged.Degraded && op.OnFailure == store.Deny && c.limit.Blocks():
+		return Denied
+	case judged.Degraded && op.OnFailure == store.Allow, c.meter.Fits(judged.Before, c.need):
+		return Allowed
+	case c.limit.Node.Shadow:
 		return Shadowed
-	case spare >= c.need-c.credit:
+	case c.meter.Fits(judged.Before, c.need-c.grace):
 		return Delayed
-	case c.Limit.OnExceed == rules.Warn:
+	case c.limit.OnExceed == rules.Warn:
 		return Warned
-	case !c.Limit.Blocks():
+	case !c.limit.Blocks():
 		return Challenged
 	}
 	return Denied
 }
 
-// quotasExhausted reports that the call has quota_mode descriptors and all are over.
-func (l *Limiter) quotasExhausted(v *Verdict) (exhausted bool) {
+// bind picks the limit that each descriptor's status describes, and the one that the call's headers do.
+func (v *Verdict) bind(r *request) {
 	for i := range v.Checks {
-		if status := &v.Statuses[v.Checks[i].Item]; l.isQuota(status) {
-			if exhausted = status.Over; !exhausted {
-				return false
-			}
+		check := &v.Checks[i]
+		status := &v.Statuses[check.Item]
+		status.Unlimited = false
+		if check.bindsTighter(status.Binding) {
+			status.Binding = check
 		}
 	}
-	return exhausted
-}
 
-// giveBack undoes a batch that passed in the store, for a call that is denied after all.
-func (l *Limiter) giveBack(ctx context.Context, b *store.Batch) {
-	var undo store.Batch
-	for i := range b.Charges {
-		if c := &b.Charges[i]; c.Charged != 0 {
-			undo.Charges = append(undo.Charges, c.Adjustment(-c.Charged))
-			c.State = c.Meter.Add(c.State, -c.Charged, c.State.At)
-		}
-	}
-	if undo.Charges != nil {
-		_ = l.store.Take(ctx, &undo) // an adjustment cannot fail: the store keeps it until it can write it
-	}
-}
-
-func (c *Check) measure(charge *store.Charge, allowed bool) {
-	m, state := &c.Meter, charge.State
-	c.Capacity, c.Factor, c.Degraded = m.Capacity(state), m.Factor(state), charge.Degraded
-	c.At, c.Used, c.UsedAfter = state.At, charge.Used, m.Used(state)
-	c.Remaining, c.Reset = m.Remaining(state), m.Reset(state)-state.At
-	switch c.Outcome {
-	case Allowed:
-	case Delayed:
-		if c.Remaining = 0; allowed { // its turn comes when the debt up to and including it is repaid
-			c.turn, _ = m.Wait(state, c.need-charge.Charged)
-		}
-	case Denied:
-		wait, ok := m.Wait(state, c.need-c.credit)
-		if c.Remaining, c.Never = 0, !ok; ok {
-			c.Reset = max(wait, 1)
-		}
-	default:
-		c.Remaining = 0
-	}
-}
-
-// bind picks the limit that the call's headers describe.
-func (l *Limiter) bind(v *Verdict) {
-	var soonestQuota *Check // the call passes once any one quota does
-	exhausted := !v.Allowed && l.quotasExhausted(v)
+	// The call passes again once any one of its quotas does.
+	var soonestQuota *Check
+	allQuotasAreOver := true
 	for i := range v.Statuses {
 		status := &v.Statuses[i]
-		switch check := status.Binding; {
-		case check == nil || check.Outcome != Banned && status.Node.Shadow:
-		case check.Outcome == Denied && l.isQuota(status):
-			if exhausted && (soonestQuota == nil || soonestQuota.bindsTighter(check)) {
+		check := status.Binding
+		if check == nil {
+			continue
+		}
+		isQuota := r.isQuota(&r.items[i])
+		allQuotasAreOver = allQuotasAreOver && (!isQuota || status.Over)
+		switch {
+		case status.Node.Shadow && check.Outcome != Banned:
+		case isQuota && check.Outcome == Denied:
+			if soonestQuota == nil || soonestQuota.bindsTighter(check) {
 				soonestQuota = check
 			}
 		case check.bindsTighter(v.Binding):
 			v.Binding = check
 		}
 	}
-	if soonestQuota != nil && soonestQuota.bindsTighter(v.Binding) {
+	if !v.Allowed && allQuotasAreOver && soonestQuota != nil && soonestQuota.bindsTighter(v.Binding) {
 		v.Binding = soonestQuota
 	}
+}
+
+// bindsTighter orders limits for the purpose of being reported.
+func (c *Check) bindsTighter(other *Check) bool {
+	switch {
+	case other == nil:
+		return true
+	case c.Stops() != other.Stops():
+		return c.Stops()
+	case c.Never != other.Never:
+		return c.Never
+	case c.Stops() || c.Remaining == other.Remaining:
+		return c.Reset > other.Reset
+	}
+	return c.Remaining < other.Remaining
 }

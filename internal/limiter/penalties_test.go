@@ -2,12 +2,13 @@ package limiter
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 func TestABanOutlastsTheWindowHoldsEverywhereAndDoubles(t *testing.T) {
@@ -16,8 +17,8 @@ func TestABanOutlastsTheWindowHoldsEverywhereAndDoubles(t *testing.T) {
   - {key: a, rate_limit: {unit: day, requests_per_unit: 100}}`, func(s story) {
 		for _, ban := range []time.Duration{10 * time.Minute, 20 * time.Minute, 30 * time.Minute} {
 			s.passes(2, 2, "ip=1 a=1")
-			expect(s, "a look", s.ask("ip=1", func(c *Call) { c.Intent = Look }).Outcome(), Denied)
-			expect(s, "the ban", s.ask("ip=1 a=1").Binding.Reset.Duration(), ban)
+			rig.Expect(s, "a look", s.ask("ip=1", func(c *Call) { c.Intent = Peek }).Outcome(), Denied)
+			rig.Expect(s, "the ban", s.ask("ip=1 a=1").Binding.Reset.Duration(), ban)
 			s.wait(ban - time.Second)
 			s.replica().passes(0, 3, "ip=1 a=1")
 			s.wait(time.Second)
@@ -25,8 +26,7 @@ func TestABanOutlastsTheWindowHoldsEverywhereAndDoubles(t *testing.T) {
 		s.left(94, "a=1")
 
 		s.passes(2, 3, "ip=1")
-		_, err := s.Unban(s.Context(), s.Rules().Domains["d"], s.target("ip=1").Subject)
-		rig.Check(s, err)
+		s.does(s.Accounts.ClearBan(s.Context(), s.subject("ip=1")))
 		s.passes(2, 2, "ip=1")
 	})
 }
@@ -35,9 +35,9 @@ func TestAChallengePassesAndLasts(t *testing.T) {
 	tell(t, `descriptors: [{key: a, rate_limit: {unit: minute, requests_per_unit: 1, penalty: {action: challenge, for: 10m}}}]`, func(s story) {
 		s.passes(3, 3, "a=1")
 		s.wait(5 * time.Minute)
-		expect(s, "later", s.replica().ask("a=1").Outcome(), Challenged)
+		rig.Expect(s, "later", s.replica().ask("a=1").Outcome(), Challenged)
 		s.wait(5 * time.Minute)
-		expect(s, "afterwards", s.ask("a=1").Outcome(), Allowed)
+		rig.Expect(s, "afterwards", s.ask("a=1").Outcome(), Allowed)
 	})
 }
 
@@ -59,17 +59,16 @@ const webhooks = `descriptors: [{key: a, rate_limit: {unit: minute, requests_per
 func TestDelayedCallsGetTheirTurnsInOrder(t *testing.T) {
 	tell(t, webhooks, func(s story) {
 		for turn := range 4 {
-			expect(s, "delay", s.ask("a=1").Delay.Duration(), time.Duration(turn)*10*time.Second)
+			rig.Expect(s, "delay", s.ask("a=1").Delay.Duration(), time.Duration(turn)*10*time.Second)
 		}
 		v := s.ask("a=1")
-		expect(s, "denied, with a retry after", !v.Allowed && v.Binding.Reset.Duration() == 10*time.Second, true)
+		rig.Expect(s, "denied, with a retry after", !v.Allowed && v.Binding.Reset.Duration() == 10*time.Second, true)
 	})
 }
 
 func TestACallIsHeldForItsTurnButNeverPastItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newStory(t, "", webhooks)
-		s.store = store.NewMemory(100, time.Now)
+		s := (&world{domain: "d", clock: time.Now}).embedded().start(t, webhooks)
 		decide := func(timeout time.Duration) (allowed bool, took time.Duration) {
 			ctx, cancel := context.WithTimeout(t.Context(), timeout)
 			defer cancel()
@@ -82,10 +81,52 @@ func TestACallIsHeldForItsTurnButNeverPastItsDeadline(t *testing.T) {
 			waiting       int64
 			allowed       bool
 		}{{20 * time.Millisecond, 0, 0, true}, {10 * time.Second, 0, 0, false}, {time.Minute, 0, maxWaiting, false}, {time.Minute, 10 * time.Second, 0, true}} {
-			s.waiting.Store(c.waiting)
+			s.delays.waiting.Store(c.waiting)
 			if allowed, took := decide(c.timeout); allowed != c.allowed || took != c.took {
 				t.Errorf("%+v: allowed %v after %v", c, allowed, took)
 			}
 		}
 	})
+}
+
+func TestAHeldCallIsAnsweredWhenTheDaemonStops(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := (&world{domain: "d", clock: time.Now}).embedded().start(t, webhooks)
+		s.passes(3, 3, "a=1")
+		started := time.Now()
+		time.AfterFunc(time.Second, s.ReleaseDelayed)
+		v := s.ask("a=1", func(c *Call) { c.ReturnDelay = false })
+		rig.Expect(t, "allowed after a second", v.Allowed && time.Since(started) == time.Second, true)
+	})
+}
+
+// slowRecords takes a second to write a record, and then fails if it is told to.
+type slowRecords struct {
+	store.Store
+	failure error
+}
+
+func (s slowRecords) UpdateRecords(ctx context.Context, edits ...store.Edit) ([]*store.Terms, error) {
+	time.Sleep(time.Second)
+	if s.failure != nil {
+		return nil, s.failure
+	}
+	return s.Store.UpdateRecords(ctx, edits...)
+}
+
+func TestABanThatIsSlowToStoreDelaysNoCallAndIsWaitedForOrCounted(t *testing.T) {
+	for failure, want := range map[error]Outcome{nil: Banned, store.ErrUnavailable: Denied} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(noon).embedded()
+			shared := w.open()
+			w.open = func() store.Store { return slowRecords{shared, failure} }
+			s := w.start(t, `descriptors: [{key: ip, rate_limit: {unit: minute, requests_per_unit: 0, penalty: {for: 10m}}}]`)
+			ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+			defer cancel()
+			rig.Check(t, errors.Join(s.Decide(ctx, s.call("ip=1"), new(Verdict)), ctx.Err()))
+			rig.Check(t, s.Accounts.Close(t.Context()))
+			rig.Expect(t, "outcome", s.replica().ask("ip=1", func(c *Call) { c.Intent = Peek }).Outcome(), want)
+			rig.Expect(t, "a failure is counted", s.Accounts.FailedBans() == 1, failure != nil)
+		})
+	}
 }

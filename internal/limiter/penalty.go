@@ -1,72 +1,65 @@
 package limiter
 
 import (
-	"context"
-	"time"
-
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
-	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-// maxBanning bounds the bans being written at once. A ban that is skipped is tried at the next denial.
-const maxBanning = 256
-
-// penalize applies the descriptor's ban to the check, first starting one if the check calls for it.
-func (l *Limiter) penalize(ctx context.Context, call *Call, v *Verdict, check *Check) {
-	status, penalty := &v.Statuses[check.Item], check.Limit.Penalty
-	exceeded := check.Outcome == Challenged || check.Outcome == Denied && !v.Allowed
-	if exceeded && penalty != nil && penalty.For > 0 && call.Intent != Look && !check.Degraded && !l.options.Shadow &&
-		(status.Ban == nil || status.Ban.Challenge && !penalty.Challenge) {
-		if ban := l.startBan(ctx, v, status, check.Limit); ban != nil {
+// penalize starts the bans that the call has earned, and then applies each descriptor's ban to its checks.
+func (l *Limiter) penalize(d *decision, v *Verdict) {
+	r := &d.request
+	if r.intent == Inspect {
+		return
+	}
+	for i := range v.Checks {
+		check := &v.Checks[i]
+		status := &v.Statuses[check.Item]
+		if !d.earnsBan(check, status.Ban) {
+			continue
+		}
+		subject := r.domain.Secrets.Subject(r.domain.Name, r.items[check.Item].counted)
+		if ban := l.Accounts.Penalize(subject, check.Limit, r.now, d.txn.Deadline); ban != nil {
 			status.Ban = ban
 		}
 	}
-	switch ban := status.Ban; {
-	case ban == nil:
-	case !ban.Challenge:
-		left := max(1, algorithms.At(ban.Until)-check.At)
-		if check.Outcome == Denied {
-			left = max(left, check.Reset)
+
+	for i := range v.Checks {
+		check := &v.Checks[i]
+		if ban := v.Statuses[check.Item].Ban; ban != nil && !check.IsRefund && !v.Repeated {
+			check.applyBan(ban)
 		}
-		check.Outcome, check.Remaining, check.Reset, status.Over = Banned, 0, left, true
-	case !check.Stops():
-		check.Outcome = Challenged
+	}
+	for i := range v.Statuses {
+		// A ban holds even on a plan that has no limit, and so no check.
+		status := &v.Statuses[i]
+		isBanned := status.Ban != nil && !status.Ban.Challenge && !r.items[i].isRefund && !v.Allowed
+		status.Over = status.Over || isBanned
 	}
 }
 
-// startBan returns the ban that now holds, or nil if it could not be stored in time.
-func (l *Limiter) startBan(ctx context.Context, v *Verdict, status *Status, limit *rules.Limit) *store.Ban {
-	if l.banning.Add(1) > maxBanning {
-		l.banning.Add(-1)
-		return nil
+func (d *decision) earnsBan(check *Check, present *store.Ban) bool {
+	penalty := check.Limit.Penalty
+	if penalty == nil || penalty.For == 0 || d.request.intent == Peek || d.request.options.Shadow {
+		return false
 	}
-	subject, now, penalty := l.options.Secrets.Subject(v.Domain.Name, status.counted), v.Now.Time(), limit.Penalty
-	stored := make(chan *store.Ban, 1)
-	go func() { // the ban is written even if this caller cannot wait for it
-		defer l.banning.Add(-1)
-		record, _ := l.store.Update(context.WithoutCancel(ctx), subject, func(t *store.Terms) {
-			length := penalty.For
-			if last := t.Ban; last.Live(now) && (penalty.Challenge || !last.Challenge) {
-				return
-			} else if last != nil && last.Challenge == penalty.Challenge && now.Before(last.Forgotten) {
-				length = min(max(length, 2*last.Until.Sub(last.Since)), penalty.DoubleUpTo)
-			}
-			t.Ban = &store.Ban{Since: now, Until: now.Add(length), Forgotten: now.Add(length), Challenge: penalty.Challenge, Limit: limit.ID}
-			if penalty.DoubleUpTo > penalty.For {
-				t.Ban.Forgotten = t.Ban.Until.Add(penalty.DoubleUpTo)
-			}
-		})
-		stored <- terms(record).Ban
-	}()
-	var late <-chan time.Time
-	if deadline, ok := ctx.Deadline(); ok {
-		late = time.After(time.Until(deadline) / 2)
+	// A local decision rests on an estimate, which is no ground for a ban.
+	isExceeded := !check.Degraded && (check.Outcome == Challenged || check.Outcome == Denied && !d.result.Passed)
+	isHarsher := present == nil || present.Challenge && !penalty.Challenge
+	return isExceeded && isHarsher
+}
+
+func (c *Check) applyBan(ban *store.Ban) {
+	if ban.Challenge {
+		if !c.Stops() {
+			c.Outcome = Challenged
+		}
+		return
 	}
-	select {
-	case ban := <-stored:
-		return ban
-	case <-late:
-		return nil
+	left := max(1, algorithms.At(ban.Until)-c.At)
+	if c.Outcome == Denied {
+		left = max(left, c.Reset)
 	}
+	c.Outcome = Banned
+	c.Remaining = 0
+	c.Reset = left
 }

@@ -1,139 +1,185 @@
 package limiter
 
 import (
-	"bytes"
-	"context"
-	"crypto/rand"
 	"encoding/base64"
 	"encoding/binary"
 	"math"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
-	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 )
 
-// A reservation is its own record: the counters that were charged, by how much
-// and when. So reserving stores nothing more, and any replica can settle. It is
-// a header, its lines, and a checksum; it holds digests but no values.
+// A reservation is its own record, so any replica can settle it. As a token it is
+// the version, the header, the lines and a checksum, little-endian and in base64.
+// It holds digests but no values. Its types are the format: a change needs a new version.
+const reservationVersion = 2
+
+type reservation struct {
+	reservationHeader
+	lines []reservationLine
+}
+
 type reservationHeader struct {
-	Version uint8
-	ID      descriptor.Digest
-	Expires algorithms.Micros
+	// ID is the request's. At is the time on its receipt.
+	ID          [16]byte
+	At, Expires int64
+	// Account is zero if there is none.
+	Account    [16]byte
+	AccountTag uint32
+	// NamedPlan is the digest of the plan that the call brought, or of "".
+	NamedPlan    [16]byte
+	HasRequestID bool
+	// IsProvisional means that Redis did not decide the call. Its lines are then those of every plan.
+	IsProvisional bool
+	// MayBeUnbooked means that it may still be in the journal of the replica that made it.
+	MayBeUnbooked bool
 }
 
+// reservationLine is what was charged to one counter.
 type reservationLine struct {
-	descriptor.Address
-	Meter     algorithms.Meter
-	OnFailure store.FailurePolicy
-	Slot      bool // a concurrency slot, which settling frees
-	Times     uint16
-	Charged   float64
-	At        algorithms.Micros
+	// Node and Counter find the limit in the rules. Descriptor and Tag are the descriptor's address.
+	Node, Counter, Descriptor [16]byte
+	Tag                       uint32
+	// Times is how many of the call's descriptors asked.
+	Times   uint16
+	Charged float64
+	At      int64
 }
 
-const reservationVersion = 1
+var errNotAReservation = invalid.Error("the reservation is not one that Reserve gave out")
 
-// Reservation describes what an allowed Reserve call was charged, for Settle.
-func (v *Verdict) Reservation(call *Call) string {
-	header := reservationHeader{Version: reservationVersion, ID: descriptor.Sum(rand.Text()), Expires: v.Now + requestIDLife}
-	if len(v.Checks) == 0 { // nothing was charged, so it is never too late
-		header.Expires = math.MaxInt64
+// emptyReservation is for a call that was charged nothing, which it is never too late to settle.
+func emptyReservation() string {
+	return (&reservation{reservationHeader: reservationHeader{Expires: math.MaxInt64}}).String()
+}
+
+// reservation describes what an allowed call of Reserve was charged.
+func (d *decision) reservation() *reservation {
+	r, result := &d.request, &d.result
+	at := result.ReceiptAt
+	if at == 0 {
+		at = r.now
 	}
-	lines := make([]reservationLine, len(v.batch.Charges))
-	for i := range v.Checks {
-		check := &v.Checks[i]
-		c, asked := &v.batch.Charges[check.charge], v.demands[check.charge].cost
-		line := reservationLine{
-			Address: c.Address, Meter: c.Meter, OnFailure: c.OnFailure, Slot: check.Limit.Algorithm == rules.Concurrency,
-			Times: uint16(max(1, asked/max(1, check.Cost))), Charged: c.Charged + c.Recorded, At: c.State.At,
-		}
-		if at, repeated := v.firstTry(c.Tag); repeated {
-			line.Charged, line.At = asked, at
-		}
-		if line.Charged > 0 || asked == 0 {
-			lines[check.charge] = line
-			header.Expires = max(header.Expires, line.At+min(c.Meter.Window.Span(), algorithms.For(rules.MaxHold)))
-		}
-	}
-	if call.RequestID != "" && len(v.Checks) > 0 { // a retry must get a reservation that settles only once with the first
-		at, _ := v.firstTry(v.batch.Charges[0].Tag)
-		header.ID = requestReceipt(call, v).With(descriptor.Sum(at.Time().String()))
-	}
-	encoded, _ := binary.Append(nil, binary.LittleEndian, header) // fixed-size values always encode
-	for _, line := range lines {
-		if line.Times > 0 {
-			encoded, _ = binary.Append(encoded, binary.LittleEndian, line)
+	made := &reservation{reservationHeader: reservationHeader{
+		ID:            r.id,
+		At:            int64(at),
+		Expires:       int64(at + r.reservationLife()),
+		Account:       r.accountAddress.ID,
+		AccountTag:    uint32(r.accountAddress.Tag),
+		NamedPlan:     descriptor.Sum(r.namedPlan),
+		HasRequestID:  d.txn.Retryable,
+		IsProvisional: result.Degraded,
+		MayBeUnbooked: result.Degraded && result.Receipted,
+	}}
+	decided := map[descriptor.Address]bool{}
+	for i := range d.proposal.demands {
+		demand := &d.proposal.demands[i]
+		decided[demand.counter] = true
+		charged, chargedAt := d.chargeOf(demand)
+		if charged > 0 || demand.asked == 0 {
+			made.lines = append(made.lines, r.lineOf(&d.proposal, demand, charged, chargedAt))
 		}
 	}
+	if result.Degraded && result.Passed {
+		r.eachDemand(func(p *proposal, demand *demand) {
+			if !decided[demand.counter] {
+				made.lines = append(made.lines, r.lineOf(p, demand, demand.asked, at))
+			}
+		})
+	}
+	return made
+}
+
+func (d *decision) chargeOf(demand *demand) (charged float64, at algorithms.Micros) {
+	if d.result.Repeated {
+		return demand.asked, d.result.ReceiptAt
+	}
+	for _, result := range d.result.Ops[demand.firstOp : demand.lastOp+1] {
+		charged += result.Applied
+		at = result.After.At
+	}
+	if charged > 0 && d.result.Ops[demand.lastOp].Degraded {
+		// The journal has all of it, whatever this replica's own count could take.
+		charged = demand.asked
+	}
+	return charged, at
+}
+
+func (r *request) lineOf(p *proposal, d *demand, charged float64, at algorithms.Micros) reservationLine {
+	leader := &p.claims[d.leader]
+	matched := &r.items[leader.item]
+	line := reservationLine{
+		Counter:    leader.limit.Counter,
+		Descriptor: matched.address.ID,
+		Tag:        uint32(matched.address.Tag),
+		Times:      uint16(d.times),
+		Charged:    charged,
+		At:         int64(at),
+	}
+	if matched.override == nil {
+		line.Node = matched.node.Digest()
+	}
+	return line
+}
+
+func (r *reservation) String() string {
+	// Values of fixed size always encode.
+	encoded, _ := binary.Append([]byte{reservationVersion}, binary.LittleEndian, r.reservationHeader)
+	encoded, _ = binary.Append(encoded, binary.LittleEndian, r.lines)
 	checksum := descriptor.Sum(string(encoded))
 	return base64.RawURLEncoding.EncodeToString(append(encoded, checksum[:]...))
 }
 
-// firstTry is when the slot's receipt was written, and whether that was by an earlier try.
-func (v *Verdict) firstTry(tag descriptor.Tag) (at algorithms.Micros, repeated bool) {
-	for i := range v.batch.Charges {
-		if c := &v.batch.Charges[i]; c.Mode&store.Receipt != 0 && c.Tag == tag && len(c.State.Log) > 0 {
-			return c.State.Log[0].At, c.Used > 0
-		}
-	}
-	return 0, false
-}
-
-func parseReservation(token string) (header reservationHeader, lines []reservationLine, ok bool) {
+// openToken checks a token of any version, and returns what is between its version and its checksum.
+func openToken(token string) (version byte, body []byte, err error) {
 	raw, err := base64.RawURLEncoding.DecodeString(token)
 	size := len(raw) - len(descriptor.Digest{})
-	if err != nil || size < binary.Size(header) || descriptor.Sum(string(raw[:size])) != descriptor.Digest(raw[size:]) {
-		return header, nil, false
+	if err != nil || size < 1 || descriptor.Sum(string(raw[:size])) != descriptor.Digest(raw[size:]) {
+		return 0, nil, errNotAReservation
 	}
-	reader := bytes.NewReader(raw[:size])
-	lines = make([]reservationLine, (size-binary.Size(header))/binary.Size(reservationLine{}))
-	ok = binary.Read(reader, binary.LittleEndian, &header) == nil && binary.Read(reader, binary.LittleEndian, lines) == nil
+	return raw[0], raw[1:size], nil
+}
+
+// maxLines is the most counters that a native call can have.
+const maxLines = 4000
+
+// decodeBody reads a header and the lines that follow it.
+func decodeBody[Line any](body []byte, header any) ([]Line, error) {
+	headerSize, err := binary.Decode(body, binary.LittleEndian, header)
+	if err != nil {
+		return nil, errNotAReservation
+	}
+	body = body[headerSize:]
+	lineSize := binary.Size(new(Line))
+	if len(body)%lineSize != 0 || len(body)/lineSize > maxLines {
+		return nil, errNotAReservation
+	}
+	lines := make([]Line, len(body)/lineSize)
+	_, _ = binary.Decode(body, binary.LittleEndian, lines) // The size has been checked.
+	return lines, nil
+}
+
+// isSane guards the store's arithmetic, since anyone can work out a checksum.
+func isSane(charged float64, at int64, tag uint32) bool {
+	const tags, latest = 1 << 18, 1 << 53
+	return charged >= 0 && charged <= MaxItems*2*algorithms.MaxAmount && at > 0 && at < latest && tag < tags
+}
+
+func parseReservation(body []byte) (*reservation, error) {
+	var r reservation
+	var err error
+	r.lines, err = decodeBody[reservationLine](body, &r.reservationHeader)
+	if err != nil {
+		return nil, err
+	}
 	seen := map[descriptor.Digest]bool{}
-	for _, line := range lines {
-		ok = ok && line.Meter.Valid() && line.Charged >= 0 && line.Charged <= 2*algorithms.MaxAmount && line.At > 0 && !seen[line.ID]
-		seen[line.ID] = true
-	}
-	return header, lines, ok && header.Version == reservationVersion && len(lines) <= MaxItems
-}
-
-// Settlement is what came of settling.
-type Settlement struct {
-	Repeated bool // it had been settled before
-	Expired  bool // the estimate stands
-	Degraded bool
-}
-
-// Settle replaces a reservation's estimate with the actual amount, if that is
-// given, and frees its concurrency slots. It takes effect once.
-func (l *Limiter) Settle(ctx context.Context, reservation string, actual *uint64) (Settlement, error) {
-	header, lines, ok := parseReservation(reservation)
-	if !ok {
-		return Settlement{}, Invalid("the reservation is not one that Reserve gave out")
-	}
-	now := l.store.Now()
-	if now >= header.Expires {
-		return Settlement{Expired: true}, nil
-	}
-	var b store.Batch
-	for _, line := range lines {
-		c := store.Charge{Address: line.Address, Meter: line.Meter, OnFailure: line.OnFailure, When: line.At}
-		if line.Slot {
-			c.Spent = -line.Charged
-		} else if actual != nil {
-			c.Spent = math.Min(amount(*actual)*float64(line.Times), 2*algorithms.MaxAmount) - line.Charged
+	for _, line := range r.lines {
+		counter := descriptor.Digest(line.Descriptor).With(line.Counter)
+		if seen[counter] || !isSane(line.Charged, line.At, line.Tag) || !isSane(0, r.At, r.AccountTag) {
+			return nil, errNotAReservation
 		}
-		b.Charges = append(b.Charges, c)
+		seen[counter] = true
 	}
-	// The receipt outlives any reservation that a retried Reserve could have been given.
-	addReceipts(&b, header.ID.With(descriptor.Sum("settled")), min(header.Expires-now, algorithms.For(rules.MaxHold))+requestIDLife)
-	if err := l.store.Take(ctx, &b); err != nil {
-		return Settlement{}, err
-	}
-	settlement := Settlement{Repeated: b.Repeated}
-	for i := range b.Charges {
-		settlement.Degraded = settlement.Degraded || b.Charges[i].Degraded
-	}
-	return settlement, nil
+	return &r, nil
 }

@@ -1,34 +1,20 @@
 package limiter
 
 import (
+	"encoding/base64"
+	"math"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 )
 
 const budget = `descriptors:
   - {key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}
   - {key: exports, rate_limit: {algorithm: concurrency, max: 2, hold: 10m}}`
-
-// reserve is empty if the call is denied.
-func (s story) reserve(text string, changes ...func(*Call)) string {
-	call, v := s.call(text, changes...), new(Verdict)
-	call.Intent = Reserve
-	if err := s.Decide(s.Context(), call, v); err != nil {
-		s.Error(err)
-	} else if v.Allowed {
-		return v.Reservation(call)
-	}
-	return ""
-}
-
-func (s story) settle(reservation string, actual uint64) Settlement {
-	settled, err := s.Settle(s.Context(), reservation, &actual)
-	rig.Check(s, err)
-	return settled
-}
 
 func TestParallelReservationsDoNotOverspendAndSettleOnce(t *testing.T) {
 	tell(t, budget, func(s story) {
@@ -42,21 +28,21 @@ func TestParallelReservationsDoNotOverspendAndSettleOnce(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		expect(s, "admitted", len(admitted), 2)
+		rig.Expect(s, "admitted", len(admitted), 2)
 		first, second := <-admitted, <-admitted
-		expect(s, "settling", other.settle(first, 100), Settlement{})
-		expect(s, "settling again", s.settle(first, 0), Settlement{Repeated: true})
+		rig.Expect(s, "settling", other.settle(first, 100), Settlement{})
+		rig.Expect(s, "settling again", s.settle(first, 0), Settlement{Repeated: true})
 		s.left(400, "tokens=a")
 
 		s.wait(time.Hour)
 		s.ask("tokens=a", cost(600))
-		expect(s, "settling late", s.settle(second, 0), Settlement{Expired: true})
+		rig.Expect(s, "settling late", s.settle(second, 0), Settlement{Expired: true})
 		s.left(400, "tokens=a")
 		s.settle(s.reserve("tokens=a", cost(100)), 700)
 		s.left(0, "tokens=a")
 
 		_, err := s.Settle(s.Context(), "A"+first, nil)
-		expect(s, "error", err, error(InvalidError("the reservation is not one that Reserve gave out")))
+		rig.Expect(s, "error", err, error(invalid.Error("the reservation is not one that Reserve gave out")))
 	})
 }
 
@@ -65,7 +51,7 @@ func TestConcurrencySlots(t *testing.T) {
 		first := s.reserve("exports=a tokens=a", cost(50))
 		s.wait(time.Minute)
 		s.reserve("exports=a")
-		expect(s, "a third", s.reserve("exports=a"), "")
+		rig.Expect(s, "a third", s.reserve("exports=a"), "")
 		s.passes(5, 5, "exports=a") // a call that cannot name a slot takes none
 		s.settle(first, 20)
 		s.settle(first, 20)
@@ -86,8 +72,70 @@ func TestARequestIDMakesARetrySafe(t *testing.T) {
 		first := s.reserve("tokens=a tokens=c", cost(200), id("r3"))
 		s.wait(time.Second)
 		s.settle(s.replica().reserve("tokens=a tokens=c", cost(200), id("r3")), 50)
-		expect(s, "the first try's reservation", s.settle(first, 0).Repeated, true)
+		rig.Expect(s, "the first try's reservation", s.settle(first, 0).Repeated, true)
 		s.left(250, "tokens=a")
 		s.left(950, "tokens=c")
+	})
+}
+
+func TestARequestIDBuysOnlyWhatItPaidFor(t *testing.T) {
+	tell(t, `costs: [{key: endpoint, value: /dear, cost: 500}, {key: endpoint, value: /free, cost: 0}]
+`+budget, func(s story) {
+		for _, endpoint := range []string{"/free", "/cheap", "/dear", "/dear", "/cheap"} {
+			s.ask("tokens=a endpoint="+endpoint, id("r1"))
+		}
+		s.uses(501, "tokens=a")
+	})
+}
+
+func TestASettlementAboveItsEstimateIsChargedNowAndOneBelowGoesBack(t *testing.T) {
+	for _, algorithm := range []string{"fixed_window", "sliding_window", "sliding_log", "token_bucket", "decaying_window"} {
+		tell(t, `descriptors: [{key: a, rate_limit: {unit: minute, requests_per_unit: 1000, algorithm: `+algorithm+`}}]`, func(s story) {
+			s.wait(59 * time.Second)
+			above, below := s.reserve("a=1", cost(10)), s.reserve("a=1", cost(10))
+			s.wait(5 * time.Minute)
+			rig.Expect(s, "settling", s.settle(above, 900), Settlement{})
+			s.settle(below, 0)
+			rig.Expect(s, algorithm, math.Round(s.usage("a=1").Checks[0].Used), 890)
+		})
+	}
+}
+
+func TestASettlementFollowsAChangeOfPlanAndOfAnchorDay(t *testing.T) {
+	tell(t, `default_plan: free
+descriptors: [{key: account, plans: {free: [{unit: day, requests_per_unit: 100}], pro: [{unit: month, requests_per_unit: 1000}]}}]`, func(s story) {
+		s.setPlan("account=a", "pro", 0)
+		s.ask("account=a", cost(500))
+		first, second := s.reserve("account=a", cost(100)), s.reserve("account=a", cost(100))
+		s.setPlan("account=a", "pro", 15)
+		s.wait(13 * time.Hour)
+		s.settle(first, 150)
+		s.setPlan("account=a", "free", 15)
+		s.settle(second, 10)
+		s.uses(0, "account=a")
+		s.setPlan("account=a", "pro", 15)
+		s.uses(660, "account=a")
+	})
+}
+
+// A reservation's checksum can be worked out by anyone, so its content must be safe whatever it is.
+func FuzzSettle(f *testing.F) {
+	f.Add(uint(20), []byte{0xff, 0xff, 0xff, 0xff}, false)
+	f.Add(uint(140), []byte{0x7f, 0xf8, 0, 0}, true)
+	f.Fuzz(func(t *testing.T, offset uint, patch []byte, isVersion1 bool) {
+		s := newWorld(noon).embedded().start(t, budget)
+		token := s.reserve("tokens=a exports=a", cost(50))
+		if isVersion1 {
+			token = golden(t, "open.reservation")
+		}
+		version, body, err := openToken(token)
+		rig.Check(t, err)
+		copy(body[offset%uint(len(body)):], patch)
+		forged := append([]byte{version}, body...)
+		checksum := descriptor.Sum(string(forged))
+		_, err = s.Settle(t.Context(), base64.RawURLEncoding.EncodeToString(append(forged, checksum[:]...)), new(uint64(7)))
+		if used := s.usage("tokens=a").Checks[0].Used; err != nil && !invalid.Is(err) || !(used >= 0) {
+			t.Fatalf("%v, with a usage of %v", err, used)
+		}
 	})
 }

@@ -1,92 +1,88 @@
 package limiter
 
 import (
-	"slices"
-
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Verdict is the answer to a call. It can be used again for another, which saves its allocations.
 type Verdict struct {
-	Domain  *rules.Domain // nil if the rules have no such domain
+	// Domain is nil if the rules have no such domain.
+	Domain  *rules.Domain
 	Now     algorithms.Micros
 	Allowed bool
 	// Shadowed means that the call would have been denied, but for Options.Shadow.
 	Shadowed bool
 	Exempt   bool
+	// Degraded means that Redis did not decide all of the call.
 	Degraded bool
-	Repeated bool // its request id had been seen, so nothing was charged
-	Plan     string
+	// Repeated means that the request id had been seen, so nothing was charged.
+	Repeated bool
+
+	Plan string
+	// PlanIsUnknown means that the account's terms could not be read, so the call was given the best of the plans.
+	PlanIsUnknown bool
 	// LostPlan is a stored plan that the rules no longer name.
 	LostPlan string
 
-	Statuses []Status // one for each of the call's items
-	Checks   []Check  // one for each limit that applied
-	// Binding is the limit with the longest wait if denied, else the one with least left.
+	// Statuses has an item for each of the call's descriptors, and Checks has one for each limit that applied.
+	Statuses []Status
+	Checks   []Check
+	// Binding is the limit with the longest wait if the call is denied, and otherwise the one with least left.
 	Binding *Check
 	// Delay is how long an allowed call waited for its turn, or must wait.
 	Delay algorithms.Micros
-
-	batch   store.Batch
-	demands []demand // beside batch.Charges
-	scope
-}
-
-// scope is what is worked out once for a call, however often it has to be put to the store.
-type scope struct {
-	cost      float64
-	namedPlan string
-	maxDelay  algorithms.Micros
-	replaced  []string
+	// Reservation is what Settle takes. It is set for an allowed call of Reserve.
+	Reservation string
 }
 
 // Status is the answer for one descriptor.
 type Status struct {
-	Address descriptor.Address // zero if the descriptor has no limits
-	Node    *rules.Node        // nil if none matched
-	Over    bool
-	Binding *Check // nil if no limit applied
+	// Address is zero if the descriptor has no limits.
+	Address descriptor.Address
+	// Node is nil if no rule matched.
+	Node *rules.Node
+	Over bool
+	// Unlimited means that the rule says so, and that no limit applied.
+	Unlimited bool
+	// Binding is nil if no limit applied.
+	Binding *Check
 	Ban     *store.Ban
-
-	counted  descriptor.Descriptor
-	override []*rules.Limit
-	guard    int
 }
 
 // Check is one limit's part in a verdict.
 type Check struct {
+	// Item is the position of the descriptor in the call.
 	Item  int
 	Limit *rules.Limit
 	// Meter has the limit's sizes for this descriptor, with overrides and top-ups.
-	Meter     algorithms.Meter
-	Cost      float64 // negative for a refund
-	Capacity  float64
-	Used      float64 // before the call
-	UsedAfter float64
-	Remaining float64
-	Factor    float64
-	At        algorithms.Micros // when it was decided, on the store's clock
-	// Reset is the time until the quota is back; for a limit that denies, until the call would pass.
-	Reset    algorithms.Micros
-	Never    bool // the call would never pass
+	Meter    algorithms.Meter
+	Cost     float64
+	IsRefund bool
 	Outcome  Outcome
 	Degraded bool
 
-	charge int
-	plan   uint8
-	gates  bool    // the store denies the call if this limit does
-	need   float64 // what must be left for the call to be within the limit
-	credit float64 // how much of that a delay can make up for
-	turn   algorithms.Micros
+	Capacity float64
+	Factor   float64
+	// Used is from before the call, and UsedAfter and Remaining from after it.
+	Used, UsedAfter, Remaining float64
+	// At is when the call was decided, on the store's clock.
+	At algorithms.Micros
+	// Reset is the time until the quota is back. For a limit that denies, it is the time until the call would pass.
+	Reset algorithms.Micros
+	// Never means that the call would never pass.
+	Never bool
+
+	// turn is how long a delayed call has to wait.
+	turn algorithms.Micros
 }
 
 // Outcome is what one limit made of a call.
 type Outcome uint8
 
-// The outcomes. Only Denied and Banned stop a call.
+// The outcomes, from the mildest. Only Denied and Banned stop a call.
 const (
 	Allowed Outcome = iota
 	Delayed
@@ -113,11 +109,6 @@ func (c *Check) Quota() uint64 {
 	return uint64(c.Meter.Limit)
 }
 
-// Unlimited reports that the descriptor matched a rule that says so, and no limit applied to it.
-func (v *Verdict) Unlimited(status *Status) bool {
-	return status.Binding == nil && slices.ContainsFunc(v.limitsOf(status, v.Plan), func(l *rules.Limit) bool { return l.Unlimited })
-}
-
 // First returns the first check with that outcome, or nil.
 func (v *Verdict) First(outcome Outcome) *Check {
 	for i := range v.Checks {
@@ -126,26 +117,6 @@ func (v *Verdict) First(outcome Outcome) *Check {
 		}
 	}
 	return nil
-}
-
-// bindsTighter orders limits for the purpose of being reported.
-func (c *Check) bindsTighter(other *Check) bool {
-	switch {
-	case other == nil:
-		return true
-	case c.Stops() != other.Stops():
-		return c.Stops()
-	case c.Never != other.Never:
-		return c.Never
-	case c.Stops() || c.Remaining == other.Remaining:
-		return c.Reset > other.Reset
-	}
-	return c.Remaining < other.Remaining
-}
-
-func (v *Verdict) reset() {
-	v.batch.Reset()
-	*v = Verdict{Statuses: v.Statuses[:0], Checks: v.Checks[:0], batch: v.batch, demands: v.demands}
 }
 
 // Outcome is the gravest thing that befell the call.
@@ -157,3 +128,5 @@ func (v *Verdict) Outcome() (gravest Outcome) {
 	}
 	return gravest
 }
+
+func (v *Verdict) reset() { *v = Verdict{Statuses: v.Statuses[:0], Checks: v.Checks[:0]} }

@@ -19,22 +19,19 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/offline"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
 const (
 	maxLineLength = 1 << 20
 	shownBadLines = 5
-	// counters is far more than the clients of one period; a log has no flood to guard against.
-	counters = 1 << 28
 )
 
 // Options says what to try.
 type Options struct {
 	Rules, Against *rules.Set // Against may be nil
 	Domain         string
-	Secrets        *descriptor.Secrets
 	Progress       func(lines int)
 }
 
@@ -52,9 +49,8 @@ func newTrial(set *rules.Set, options Options, clock func() time.Time) (*trial, 
 	if err != nil {
 		return nil, err
 	}
-	t := &trial{domain: domain, mapping: domain.HTTP, tally: newTally(domain, options.Secrets)}
-	t.limiter = limiter.New(store.NewMemory(counters, clock), limiter.Options{Secrets: options.Secrets})
-	t.limiter.SetRules(set)
+	t := &trial{domain: domain, mapping: domain.HTTP, tally: newTally(domain)}
+	t.limiter = offline.Limiter(set, clock)
 	return t, nil
 }
 

@@ -50,7 +50,7 @@ func perMinute(t rig.T, limit int) *rules.Set {
 }
 
 func run(t rig.T, log io.Reader) *Report {
-	report, err := Run(t.Context(), log, Options{Rules: perMinute(t, 4), Against: perMinute(t, 10), Secrets: secrets, Progress: func(int) {}})
+	report, err := Run(t.Context(), log, Options{Rules: perMinute(t, 4), Against: perMinute(t, 10), Progress: func(int) {}})
 	rig.Check(t, err)
 	return report
 }

@@ -16,7 +16,6 @@ const shownClients = 5
 // tally follows each client of each limit.
 type tally struct {
 	domain            *rules.Domain
-	secrets           *descriptor.Secrets
 	denied, unlimited int
 	limits            map[*rules.Limit]map[descriptor.Digest]*client
 }
@@ -27,8 +26,8 @@ type client struct {
 	peak   float64
 }
 
-func newTally(domain *rules.Domain, secrets *descriptor.Secrets) tally {
-	t := tally{domain: domain, secrets: secrets, limits: map[*rules.Limit]map[descriptor.Digest]*client{}}
+func newTally(domain *rules.Domain) tally {
+	t := tally{domain: domain, limits: map[*rules.Limit]map[descriptor.Digest]*client{}}
 	for limit := range domain.Limits() {
 		t.limits[limit] = map[descriptor.Digest]*client{}
 	}
@@ -51,7 +50,7 @@ func (t *tally) add(call *limiter.Call, v *limiter.Verdict) {
 		}
 		if c.Calls++; check.Outcome > limiter.Delayed {
 			if c.Over++; c.Descriptor == "" {
-				c.Descriptor = t.secrets.Text(call.Items[check.Item].Descriptor)
+				c.Descriptor = t.domain.Secrets.Text(call.Items[check.Item].Descriptor)
 			}
 		}
 		c.demand = check.Meter.Advance(c.demand, check.At)

@@ -216,3 +216,11 @@ func (p *program) TempDir() string {
 	p.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
 }
+
+// Expect stops unless got is want.
+func Expect[V comparable](t T, what string, got, want V) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}

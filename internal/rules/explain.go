@@ -10,7 +10,7 @@ import (
 )
 
 // Explain tells, a line at a time, how a descriptor is matched and what limits it.
-func (d *Domain) Explain(asked descriptor.Descriptor, secrets *descriptor.Secrets) (lines []string) {
+func (d *Domain) Explain(asked descriptor.Descriptor) (lines []string) {
 	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	if d.Exempts(asked) {
 		say("exempt: a call that holds this descriptor is neither limited nor counted")
@@ -24,7 +24,7 @@ func (d *Domain) Explain(asked descriptor.Descriptor, secrets *descriptor.Secret
 	}
 	node := &d.Root
 	for i, entry := range asked {
-		shown, child := secrets.Text(asked[i:i+1]), node.child(entry)
+		shown, child := d.Secrets.Text(asked[i:i+1]), node.child(entry)
 		if child == nil {
 			say("%s matches no rule at level %d, so nothing limits this descriptor", shown, i+1)
 			if nearest := node.nearest(entry); nearest != nil {

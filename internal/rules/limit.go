@@ -164,6 +164,9 @@ func (l *Limit) Window(now algorithms.Micros, anchorDay int) algorithms.Window {
 	return l.windows.at(l.Period, now, anchorDay)
 }
 
+// FollowsAnchor reports whether an account's anchor day moves the limit's windows.
+func (l *Limit) FollowsAnchor() bool { return l.Algorithm.HasWindows() && l.Period.Unit == Month }
+
 // Blocks reports whether exceeding the limit can stop a call.
 func (l *Limit) Blocks() bool {
 	return l.OnExceed != Warn && !l.Node.Shadow && (l.Penalty == nil || !l.Penalty.Challenge)

@@ -55,6 +55,8 @@ var Schema = yamlfile.Schema{
 type Options struct {
 	Secrets   *descriptor.Secrets
 	OnFailure FailurePolicy // where the rules do not say
+	// HidePlanKey leaves it to Secrets alone whether the values that hold plans are shown.
+	HidePlanKey bool
 	// Lenient reads a folder as envoyproxy/ratelimit does: files of any name,
 	// none at all, and only a warning for a field in the wrong place.
 	Lenient bool
@@ -105,7 +107,7 @@ func (l *loader) add(documents []yamlfile.Value) {
 }
 
 func (l *loader) finish(source string) (*Set, error) {
-	set := &Set{Domains: map[string]*Domain{}}
+	set := &Set{Domains: map[string]*Domain{}, Secrets: l.options.Secrets}
 	for _, name := range slices.Sorted(maps.Keys(l.domains)) {
 		set.Domains[name] = l.readDomain(name, l.domains[name])
 	}

@@ -57,7 +57,7 @@ func TestExplain(t *testing.T) {
 		"a=q,paht=/api": "the nearest rule is a,path#1 (f:3:28)",
 		"a=xyz,more=1":  "a#4 has no rules below it, and a longer descriptor does not inherit its limits",
 	} {
-		if lines := d.Explain(asked(t, text), shown); lines[len(lines)-1] != want {
+		if lines := d.Explain(asked(t, text)); lines[len(lines)-1] != want {
 			t.Errorf("%s: got %q", text, lines)
 		}
 	}

@@ -2,7 +2,6 @@ package rules
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -62,7 +61,13 @@ func (l *loader) readDomain(name string, documents []yamlfile.Fields) *Domain {
 		}
 		l.readChildren(d, &d.Root, document.Get("descriptors"), 1)
 	}
+	namesPlanKey := d.PlanBy != ""
 	l.checkPlans(d, setting("default_plan"))
+	d.Secrets = l.options.Secrets
+	if (namesPlanKey || d.Plans != nil) && !l.options.HidePlanKey {
+		d.Secrets = d.Secrets.ShowingAccounts(d.PlanBy)
+	}
+	d.label(&d.Root)
 	if shardBy := setting("shard_by"); shardBy.Present() && !d.usesKey(d.ShardBy) {
 		shardBy.Warn("no descriptor has the key %q", d.ShardBy)
 	}
@@ -146,17 +151,6 @@ func (l *loader) readNode(parent *Node, fields yamlfile.Fields) *Node {
 		n.pattern = strings.Split(n.Key+"_"+n.Value, "*")
 	case strings.Contains(n.Value, "*"):
 		n.pattern = strings.Split(n.Value, "*")
-	}
-
-	switch n.Label = n.Key; {
-	case n.Value == "":
-	case l.options.Secrets.Shows(n.Key):
-		n.Label += "=" + l.options.Secrets.Value(n.Entry)
-	default:
-		n.Label += fmt.Sprintf("#%d", len(parent.Children))
-	}
-	if parent.Parent != nil {
-		n.Label = parent.Label + "," + n.Label
 	}
 	return n
 }

@@ -24,10 +24,13 @@ func (l *loader) readLimits(d *Domain, n *Node, fields yamlfile.Fields) {
 		limits := slices.Clone(shared)
 		for _, item := range items {
 			limit := readLimit(d, item.Fields(inLimit))
-			limit.Node, limit.Plan, limit.Label = n, plan, cmp.Or(limit.Name, n.Label)
+			limit.Node, limit.Plan = n, plan
 			n.Counts = n.Counts || !limit.Unlimited
 			d.Delays, d.Replaces = d.Delays || limit.OnExceed == Delay, d.Replaces || limit.Replaces != nil
-			d.Penalizes = d.Penalizes || limit.Penalty != nil
+			d.NeedsRecords = d.NeedsRecords || limit.Penalty != nil || limit.Sync > 0
+			if limit.FollowsAnchor() {
+				d.LongestMonthly = max(d.LongestMonthly, limit.Period.Length())
+			}
 			d.HasAccountTerms = d.HasAccountTerms || limit.Period.Unit == Month
 			if limits = append(limits, limit); len(limits) == maxNodeLimits+1 {
 				item.Fail("a descriptor has at most %d limits", maxNodeLimits)

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -19,6 +21,11 @@ import (
 type Set struct {
 	Domains  map[string]*Domain
 	Warnings yamlfile.Problems
+	// Secrets is for a domain that the set lacks.
+	Secrets *descriptor.Secrets
+
+	nodes     map[descriptor.Digest]*Node
+	nodesOnce sync.Once
 }
 
 // Names lists the domains in order.
@@ -63,10 +70,15 @@ type Domain struct {
 	OnFailure   FailurePolicy
 	HTTP        *Mapping
 	Root        Node
+	// Secrets says which values may be shown in this domain.
+	Secrets *descriptor.Secrets
 
 	// What the domain's limits use, so that calls can skip the rest.
-	Delays, Replaces, Penalizes bool
-	HasAccountTerms             bool // plans, or months that a billing day can move
+	Delays, Replaces bool
+	HasAccountTerms  bool // plans, or months that an anchor day can move
+	NeedsRecords     bool // penalties or leases, for which the very first record must hold at once
+	// LongestMonthly is the longest period that an anchor day can move.
+	LongestMonthly time.Duration
 
 	exempt []entryTest
 	costs  []entryTest
@@ -84,6 +96,7 @@ type entryTest struct {
 // Node is one descriptor of a rule file.
 type Node struct {
 	descriptor.Entry // an empty Value matches any
+	Domain           *Domain
 	Parent           *Node
 	Children         []*Node
 	Position         yamlfile.Position
@@ -142,17 +155,28 @@ func (n *Node) walk(yield func(*Node) bool) bool {
 	return true
 }
 
+// Limits yields each of the node's limits once, in every plan.
+func (n *Node) Limits(yield func(*Limit) bool) {
+	for _, limit := range n.limits {
+		if !yield(limit) {
+			return
+		}
+	}
+	for i := 0; n.HasPlans() && i < len(n.Domain.Plans); i++ {
+		limits := n.planLimits[n.Domain.Plans[i]]
+		for _, limit := range limits[min(len(limits), len(n.limits)):] {
+			if !yield(limit) {
+				return
+			}
+		}
+	}
+}
+
 // Limits yields each of the domain's limits once, in file order.
 func (d *Domain) Limits() iter.Seq[*Limit] {
 	return func(yield func(*Limit) bool) {
 		for node := range d.Nodes() {
-			all := node.limits
-			for _, plan := range d.Plans {
-				if limits := node.planLimits[plan]; limits != nil {
-					all = slices.Concat(all, limits[len(node.limits):])
-				}
-			}
-			for _, limit := range all {
+			for limit := range node.Limits {
 				if !yield(limit) {
 					return
 				}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/offline"
 	"github.com/ratelimitd/ratelimitd/internal/yamlfile"
 )
 
@@ -24,9 +24,7 @@ func Run(ctx context.Context, paths ...string) (results []Result, err error) {
 	}
 	for _, t := range tests {
 		r := &run{now: t.start}
-		r.store = store.NewMemory(store.DefaultMemoryCounters, func() time.Time { return r.now })
-		r.limiter = limiter.New(r.store, limiter.Options{Secrets: secrets})
-		r.limiter.SetRules(t.rules)
+		r.limiter = offline.Limiter(t.rules, func() time.Time { return r.now })
 		result := Result{Name: t.name}
 		for _, s := range t.steps {
 			if err := r.take(ctx, s); err != nil {
@@ -41,13 +39,13 @@ func Run(ctx context.Context, paths ...string) (results []Result, err error) {
 
 type run struct {
 	now     time.Time
-	store   store.Store
 	limiter *limiter.Limiter
 }
 
 func (r *run) take(ctx context.Context, s step) error {
-	if r.now = r.now.Add(s.wait); s.plan != "" {
-		if _, err := r.store.Update(ctx, s.account, func(t *store.Terms) { t.Plan = s.plan }); err != nil {
+	r.now = r.now.Add(s.wait)
+	if s.plan != "" {
+		if _, err := r.limiter.Accounts.SetPlan(ctx, s.account, s.plan, nil); err != nil {
 			return err
 		}
 	}

@@ -4,25 +4,22 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
-	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
 // Admin is the native API's AdminService.
 type Admin struct {
 	pb.UnimplementedAdminServiceServer
-	Limiter *limiter.Limiter
-	Store   store.Store
-	Secrets *descriptor.Secrets
-	Logger  *slog.Logger
+	Limiter  *limiter.Limiter
+	Accounts *accounts.Accounts
+	Logger   *slog.Logger
 }
 
 // Register adds the service in both of its forms.
@@ -31,35 +28,31 @@ func (a *Admin) Register(server *grpc.Server, mux *http.ServeMux) {
 	_ = pb.RegisterAdminServiceHandlerServer(context.Background(), newGateway(mux), a) // it only adds routes
 }
 
-// about is a request that names one descriptor.
-type about interface {
-	GetDomain() string
-	GetEntries() []*pb.Entry
-}
-
-func (a *Admin) target(r about) (*limiter.Target, error) {
-	plain, err := plainDescriptor(r.GetEntries())
-	if err != nil {
-		return nil, err
+// change makes a change to the descriptor that the request names, and logs it if it goes through.
+func (a *Admin) change(ctx context.Context, action string, r about, change func(descriptor.Subject) error, details ...slog.Attr) error {
+	subject, err := subjectOf(r)
+	if err == nil {
+		err = change(subject)
 	}
-	return a.Limiter.Target(r.GetDomain(), plain)
-}
-
-// changed logs a change that went through, and returns the error of one that did not.
-func (a *Admin) changed(ctx context.Context, err error, action string, r about, details ...slog.Attr) error {
 	if err != nil {
 		return asStatus(err)
 	}
-	var shown []string
-	for _, entry := range r.GetEntries() {
-		text := a.Secrets.Text(descriptor.Descriptor{{Key: entry.GetKey(), Value: entry.GetValue()}})
-		if entry.GetDigest() != "" {
-			text = descriptor.Printable(entry.GetKey()) + "@" + entry.GetDigest()[:8]
-		}
-		shown = append(shown, text)
-	}
-	a.log(ctx, action, append([]slog.Attr{slog.String("domain", r.GetDomain()), slog.String("descriptor", strings.Join(shown, ","))}, details...)...)
+	named := []slog.Attr{slog.String("domain", r.GetDomain()), slog.String("descriptor", a.shown(subject))}
+	a.log(ctx, action, append(named, details...)...)
 	return nil
+}
+
+func (a *Admin) shown(subject descriptor.Subject) string {
+	secrets := a.Accounts.Rules().SecretsOf(subject.Domain)
+	var parts []string
+	for _, entry := range subject.Entries {
+		if entry.IsDigest() {
+			parts = append(parts, descriptor.Printable(entry.Key)+"@"+entry.Digest.String()[:8])
+		} else {
+			parts = append(parts, secrets.Text(descriptor.Descriptor{{Key: entry.Key, Value: entry.Value}}))
+		}
+	}
+	return strings.Join(parts, ",")
 }
 
 func (a *Admin) log(ctx context.Context, action string, details ...slog.Attr) {
@@ -73,14 +66,11 @@ func (a *Admin) GetUsage(ctx context.Context, r *pb.GetUsageRequest) (*pb.GetUsa
 }
 
 func (a *Admin) usage(ctx context.Context, r about, plan string) (*pb.GetUsageResponse, error) {
-	target, err := a.target(r)
-	if err == nil {
-		err = checkPlan(target.Domain, plan)
-	}
+	subject, err := subjectOf(r)
 	if err != nil {
 		return nil, asStatus(err)
 	}
-	v, err := a.Limiter.Usage(ctx, target, plan)
+	v, err := a.Limiter.Usage(ctx, subject, plan)
 	if err != nil {
 		return nil, asStatus(err)
 	}
@@ -89,46 +79,39 @@ func (a *Admin) usage(ctx context.Context, r about, plan string) (*pb.GetUsageRe
 	}, nil
 }
 
+// usageAfter follows a change that has been made, so it must not fail: the caller would think that the change had.
+func (a *Admin) usageAfter(ctx context.Context, r about, plan string) *pb.GetUsageResponse {
+	usage, err := a.usage(ctx, r, plan)
+	if err != nil {
+		return &pb.GetUsageResponse{Degraded: true}
+	}
+	return usage
+}
+
 // ResetUsage implements AdminService.
 func (a *Admin) ResetUsage(ctx context.Context, r *pb.ResetUsageRequest) (*pb.ResetUsageResponse, error) {
-	target, err := a.target(r)
-	if err == nil {
-		err = a.Limiter.Reset(ctx, target, r.GetLimit())
-	}
-	if err := a.changed(ctx, err, "reset", r, slog.String("limit", r.GetLimit())); err != nil {
+	reset := func(subject descriptor.Subject) error { return a.Accounts.Reset(ctx, subject, r.GetLimit()) }
+	if err := a.change(ctx, "reset", r, reset, slog.String("limit", r.GetLimit())); err != nil {
 		return nil, err
 	}
-	usage, err := a.usage(ctx, r, "")
-	return &pb.ResetUsageResponse{Usage: usage}, err
+	return &pb.ResetUsageResponse{Usage: a.usageAfter(ctx, r, "")}, nil
 }
 
 // TopUp implements AdminService.
 func (a *Admin) TopUp(ctx context.Context, r *pb.TopUpRequest) (*pb.TopUpResponse, error) {
-	target, err := a.target(r)
-	if err == nil {
-		err = a.Limiter.TopUp(ctx, target, r.GetLimit(), r.GetAmount())
+	topUp := func(subject descriptor.Subject) error {
+		return a.Accounts.TopUp(ctx, subject, accounts.Size{Limit: r.GetLimit(), Amount: r.GetAmount()}, r.GetPlan())
 	}
-	if err := a.changed(ctx, err, "top up", r, slog.String("limit", r.GetLimit()), slog.Uint64("amount", r.GetAmount())); err != nil {
+	if err := a.change(ctx, "top up", r, topUp, slog.String("limit", r.GetLimit()), slog.Uint64("amount", r.GetAmount())); err != nil {
 		return nil, err
 	}
-	usage, err := a.usage(ctx, r, "")
-	return &pb.TopUpResponse{Usage: usage}, err
-}
-
-// checkPlan takes "" for no plan.
-func checkPlan(domain *rules.Domain, plan string) error {
-	switch {
-	case plan == "", slices.Contains(domain.Plans, plan):
-		return nil
-	case domain.Plans == nil:
-		return limiter.Invalid("domain %s has no plans", domain.Name)
-	}
-	return limiter.Invalid("there is no plan %q; the plans are: %s", descriptor.Printable(plan), strings.Join(domain.Plans, ", "))
+	return &pb.TopUpResponse{Usage: a.usageAfter(ctx, r, r.GetPlan())}, nil
 }
 
 // ListRules implements AdminService.
 func (a *Admin) ListRules(context.Context, *pb.ListRulesRequest) (*pb.ListRulesResponse, error) {
-	set, response := a.Limiter.Rules(), &pb.ListRulesResponse{}
+	set := a.Accounts.Rules()
+	response := &pb.ListRulesResponse{}
 	for _, name := range set.Names() {
 		for l := range set.Domains[name].Limits() {
 			response.Rules = append(response.Rules, &pb.Rule{Domain: name, Path: l.Node.Label, Name: l.Name, Id: l.ID, Plan: l.Plan, Description: l.String()})
@@ -139,10 +122,13 @@ func (a *Admin) ListRules(context.Context, *pb.ListRulesRequest) (*pb.ListRulesR
 
 // Explain implements AdminService.
 func (a *Admin) Explain(_ context.Context, r *pb.ExplainRequest) (*pb.ExplainResponse, error) {
-	domain, err := a.Limiter.Domain(r.GetDomain())
+	domain, err := a.Accounts.Domain(r.GetDomain())
 	if err != nil {
 		return nil, asStatus(err)
 	}
 	plain, err := plainDescriptor(r.GetEntries())
-	return &pb.ExplainResponse{Lines: domain.Explain(plain, a.Secrets)}, asStatus(err)
+	if err != nil {
+		return nil, asStatus(err)
+	}
+	return &pb.ExplainResponse{Lines: domain.Explain(plain)}, nil
 }

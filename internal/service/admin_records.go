@@ -4,143 +4,147 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"slices"
-
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 const (
 	defaultPageSize = 100
 	maxPageSize     = 5000
-	importWriters   = 16
 )
 
-// recordMessage leaves out what has lapsed.
-func (a *Admin) recordMessage(subject descriptor.Subject, record *store.Record) *pb.Record {
-	message := &pb.Record{Domain: subject.Domain}
-	for _, stored := range subject.Entries {
-		// It may have been stored when its key was still on the allow-list.
-		if stored.Digest == (descriptor.Digest{}) {
-			stored = a.Secrets.Subject("", descriptor.Descriptor{{Key: stored.Key, Value: stored.Value}}).Entries[0]
-		}
-		entry := &pb.Entry{Key: stored.Key, Value: stored.Value}
-		if stored.Digest != (descriptor.Digest{}) {
-			entry.Digest = stored.Digest.String()
-		}
-		message.Entries = append(message.Entries, entry)
-	}
-	if record == nil {
-		return message
-	}
-	now, domain := a.Store.Now().Time(), a.Limiter.Rules().Domains[subject.Domain]
-	live := func(overrides []store.Override) (messages []*pb.Override) {
-		for _, o := range overrides {
-			if o.Live(now) {
-				if messages = append(messages, &pb.Override{Limit: o.Limit, Amount: o.Amount, Burst: o.Burst}); !o.Expires.IsZero() {
-					messages[len(messages)-1].Expires = timestamppb.New(o.Expires)
-				}
-			}
-		}
-		return messages
-	}
-	message.Plan, message.AnchorDay = record.Plan, uint32(record.AnchorDay)
-	message.PlanUnknown = record.Plan != "" && (domain == nil || !slices.Contains(domain.Plans, record.Plan))
-	if message.Overrides, message.TopUps = live(record.Overrides), live(record.TopUps); record.Ban.Live(now) {
-		message.Ban = banMessage(record.Ban)
-	}
-	return message
+// edit is change for an operation that returns the record.
+func (a *Admin) edit(ctx context.Context, action string, r about, edit func(descriptor.Subject) (accounts.View, error), details ...slog.Attr) (*pb.Record, error) {
+	var view accounts.View
+	err := a.change(ctx, action, r, func(subject descriptor.Subject) (err error) {
+		view, err = edit(subject)
+		return err
+	}, details...)
+	return recordMessage(view), err
 }
 
-func banMessage(ban *store.Ban) *pb.Ban {
-	if ban == nil {
-		return nil
+// SetPlan implements AdminService.
+func (a *Admin) SetPlan(ctx context.Context, r *pb.SetPlanRequest) (*pb.SetPlanResponse, error) {
+	var anchorDay *int
+	details := []slog.Attr{slog.String("plan", r.GetPlan())}
+	if r.AnchorDay != nil {
+		anchorDay = new(int(r.GetAnchorDay()))
+		details = append(details, slog.Int("anchor_day", *anchorDay))
 	}
-	return &pb.Ban{Until: timestamppb.New(ban.Until), Challenge: ban.Challenge, Limit: ban.Limit}
+	record, err := a.edit(ctx, "set plan", r, func(account descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.SetPlan(ctx, account, r.GetPlan(), anchorDay)
+	}, details...)
+	return &pb.SetPlanResponse{Record: record}, err
+}
+
+// ClearPlan implements AdminService.
+func (a *Admin) ClearPlan(ctx context.Context, r *pb.ClearPlanRequest) (*pb.ClearPlanResponse, error) {
+	record, err := a.edit(ctx, "clear plan", r, func(account descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.ClearPlan(ctx, account)
+	})
+	return &pb.ClearPlanResponse{Record: record}, err
+}
+
+// SetOverride implements AdminService.
+func (a *Admin) SetOverride(ctx context.Context, r *pb.SetOverrideRequest) (*pb.SetOverrideResponse, error) {
+	if r.GetOverride() == nil {
+		return nil, asStatus(invalid.Error("give an override"))
+	}
+	size, err := sizeOf(r.GetOverride())
+	if err != nil {
+		return nil, asStatus(err)
+	}
+	record, err := a.edit(ctx, "set override", r, func(subject descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.SetOverride(ctx, subject, size, r.GetPlan())
+	}, slog.String("limit", size.Limit), slog.Uint64("amount", size.Amount))
+	return &pb.SetOverrideResponse{Record: record}, err
+}
+
+// ClearOverride implements AdminService.
+func (a *Admin) ClearOverride(ctx context.Context, r *pb.ClearOverrideRequest) (*pb.ClearOverrideResponse, error) {
+	record, err := a.edit(ctx, "clear override", r, func(subject descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.ClearOverride(ctx, subject, r.GetLimit())
+	}, slog.String("limit", r.GetLimit()))
+	return &pb.ClearOverrideResponse{Record: record}, err
+}
+
+// AddBan implements AdminService.
+func (a *Admin) AddBan(ctx context.Context, r *pb.AddBanRequest) (*pb.AddBanResponse, error) {
+	length := r.GetDuration().AsDuration()
+	record, err := a.edit(ctx, "add ban", r, func(subject descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.AddBan(ctx, subject, length, r.GetChallenge())
+	}, slog.Duration("for", length), slog.Bool("challenge", r.GetChallenge()))
+	return &pb.AddBanResponse{Record: record}, err
+}
+
+// ClearBan implements AdminService.
+func (a *Admin) ClearBan(ctx context.Context, r *pb.ClearBanRequest) (*pb.ClearBanResponse, error) {
+	record, err := a.edit(ctx, "clear ban", r, func(subject descriptor.Subject) (accounts.View, error) {
+		return a.Accounts.ClearBan(ctx, subject)
+	})
+	return &pb.ClearBanResponse{Record: record}, err
 }
 
 // GetRecord implements AdminService.
 func (a *Admin) GetRecord(ctx context.Context, r *pb.GetRecordRequest) (*pb.GetRecordResponse, error) {
-	_, subject, err := a.subject(r)
+	subject, err := subjectOf(r)
 	if err != nil {
 		return nil, asStatus(err)
 	}
-	record, err := a.Store.Read(ctx, subject)
-	return &pb.GetRecordResponse{Record: a.recordMessage(subject, record)}, asStatus(err)
+	view, err := a.Accounts.Get(ctx, subject)
+	return &pb.GetRecordResponse{Record: recordMessage(view)}, asStatus(err)
+}
+
+var holdings = map[pb.Holding]accounts.Holding{
+	pb.Holding_HOLDING_PLAN:     accounts.HoldingPlan,
+	pb.Holding_HOLDING_OVERRIDE: accounts.HoldingOverride,
+	pb.Holding_HOLDING_BAN:      accounts.HoldingBan,
 }
 
 // ListRecords implements AdminService.
 func (a *Admin) ListRecords(ctx context.Context, r *pb.ListRecordsRequest) (*pb.ListRecordsResponse, error) {
-	if _, err := a.Limiter.Domain(r.GetDomain()); err != nil && r.GetDomain() != "" {
+	size := min(cmp.Or(r.GetPageSize(), defaultPageSize), maxPageSize)
+	listing, err := a.Accounts.List(ctx, r.GetDomain(), holdings[r.GetHolding()], r.GetPageToken(), int(size))
+	if err != nil {
 		return nil, asStatus(err)
 	}
-	page, next, err := a.Store.Records(ctx, r.GetPageToken(), int(min(cmp.Or(r.GetPageSize(), defaultPageSize), maxPageSize)))
-	response := &pb.ListRecordsResponse{NextPageToken: next}
-	for _, record := range page {
-		m := a.recordMessage(record.Subject, record)
-		plan, override, ban := m.GetPlan() != "" || m.GetAnchorDay() != 0, len(m.GetOverrides())+len(m.GetTopUps()) > 0, m.GetBan() != nil
-		wanted := plan || override || ban
-		switch r.GetHolding() {
-		case pb.Holding_HOLDING_PLAN:
-			wanted = plan
-		case pb.Holding_HOLDING_OVERRIDE:
-			wanted = override
-		case pb.Holding_HOLDING_BAN:
-			wanted = ban
-		}
-		if wanted && cmp.Or(r.GetDomain(), m.GetDomain()) == m.GetDomain() {
-			response.Records = append(response.Records, m)
-		}
+	response := &pb.ListRecordsResponse{NextPageToken: listing.Next}
+	for _, view := range listing.Views {
+		response.Records = append(response.Records, recordMessage(view))
 	}
-	return response, asStatus(err)
+	for _, key := range listing.Unreadable {
+		response.UnreadableKeys = append(response.UnreadableKeys, descriptor.Printable(key))
+	}
+	return response, nil
 }
 
 // ImportRecords implements AdminService.
 func (a *Admin) ImportRecords(ctx context.Context, r *pb.ImportRecordsRequest) (*pb.ImportRecordsResponse, error) {
 	response := &pb.ImportRecordsResponse{}
-	records := make([]store.Record, len(r.GetRecords()))
+	var edits []store.Edit
 	for i, message := range r.GetRecords() {
-		if err := a.importable(message, &records[i]); err != nil {
+		edit, err := a.checkImport(message)
+		if err != nil {
 			response.Problems = append(response.Problems, &pb.ImportProblem{Index: uint32(i), Message: err.Error()})
 		}
+		edits = append(edits, edit)
 	}
 	if r.GetValidateOnly() || response.Problems != nil {
 		return response, nil
 	}
-	writers, writing := errgroup.WithContext(ctx)
-	writers.SetLimit(importWriters)
-	for _, record := range records {
-		writers.Go(func() error {
-			_, err := a.Store.Update(writing, record.Subject, func(t *store.Terms) {
-				t.Plan, t.AnchorDay, t.Overrides = record.Plan, record.AnchorDay, slices.Clone(record.Overrides)
-			})
-			return err
-		})
-	}
-	err := writers.Wait()
-	a.log(ctx, "import", slog.Int("records", len(records)), slog.Bool("complete", err == nil))
+	err := a.Accounts.Import(ctx, edits)
+	a.log(ctx, "import", slog.Int("records", len(edits)), slog.Bool("complete", err == nil))
 	return response, asStatus(err)
 }
 
-func (a *Admin) importable(message *pb.Record, record *store.Record) error {
-	domain, subject, err := a.subject(message)
+func (a *Admin) checkImport(message *pb.Record) (store.Edit, error) {
+	record, err := importedOf(message)
 	if err != nil {
-		return err
+		return store.Edit{}, err
 	}
-	record.Subject, record.Plan, record.AnchorDay = subject, message.GetPlan(), int(message.GetAnchorDay())
-	if record.Plan != "" || record.AnchorDay != 0 {
-		err = checkAccountTerms(domain, message, record.Plan, message.GetAnchorDay())
-	} else if len(message.GetOverrides()) == 0 {
-		err = limiter.Invalid("the record has no plan, anchor_day or overrides")
-	}
-	for _, o := range message.GetOverrides() {
-		override, overrideErr := a.override(domain, message, o)
-		record.Overrides, err = append(without(record.Overrides, override.Limit), override), cmp.Or(err, overrideErr)
-	}
-	return err
+	return a.Accounts.CheckImport(record)
 }

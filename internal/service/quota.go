@@ -8,7 +8,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 )
 
@@ -35,7 +37,7 @@ type quotaRequest interface {
 // ask completes the call from the request and decides it.
 func (q Quota) ask(ctx context.Context, request quotaRequest, call *limiter.Call, refund bool) (*pb.Decision, *limiter.Verdict, error) {
 	if len(request.GetDescriptors()) > maxQuotaDescriptors {
-		return nil, nil, asStatus(limiter.Invalid("a call has at most %d descriptors", maxQuotaDescriptors))
+		return nil, nil, asStatus(invalid.Errorf("a call has at most %d descriptors", maxQuotaDescriptors))
 	}
 	call.Domain, call.Cost = request.GetDomain(), request.GetAmount()
 	for _, d := range request.GetDescriptors() {
@@ -73,7 +75,7 @@ func (q Quota) ask(ctx context.Context, request quotaRequest, call *limiter.Call
 func plainDescriptor(entries []*pb.Entry) (plain descriptor.Descriptor, err error) {
 	for _, entry := range entries {
 		if entry.GetDigest() != "" {
-			return nil, limiter.InvalidError("this call needs the value itself, not its digest")
+			return nil, accounts.ErrNeedsValue
 		}
 		plain = append(plain, descriptor.Entry{Key: entry.GetKey(), Value: entry.GetValue()})
 	}
@@ -108,7 +110,7 @@ func (q Quota) Consume(ctx context.Context, r *pb.ConsumeRequest) (*pb.ConsumeRe
 
 // Peek implements QuotaService.
 func (q Quota) Peek(ctx context.Context, r *pb.PeekRequest) (*pb.PeekResponse, error) {
-	decision, _, err := q.ask(ctx, r, &limiter.Call{Intent: limiter.Look}, false)
+	decision, _, err := q.ask(ctx, r, &limiter.Call{Intent: limiter.Peek}, false)
 	return &pb.PeekResponse{Decision: decision}, err
 }
 
@@ -122,11 +124,10 @@ func (q Quota) Refund(ctx context.Context, r *pb.RefundRequest) (*pb.RefundRespo
 func (q Quota) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.ReserveResponse, error) {
 	call := &limiter.Call{Intent: limiter.Reserve, RequestID: r.GetRequestId(), ReturnDelay: r.GetReturnDelay()}
 	decision, verdict, err := q.ask(ctx, r, call, false)
-	response := &pb.ReserveResponse{Decision: decision}
-	if decision.GetAllowed() {
-		response.Reservation = verdict.Reservation(call)
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	return &pb.ReserveResponse{Decision: decision, Reservation: verdict.Reservation}, nil
 }
 
 // Settle implements QuotaService.

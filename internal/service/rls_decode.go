@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
@@ -74,7 +75,7 @@ func (e *exchange) decode() error {
 		}
 	}
 	if broken {
-		return limiter.InvalidError("the request is not a valid protobuf message")
+		return invalid.Error("the request is not a valid protobuf message")
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (e *exchange) encode(options *Replies) error {
 	for i := range v.Statuses {
 		var start int
 		w, start = w.open(2)
-		w = w.status(v, &v.Statuses[i]).close(start)
+		w = w.status(&v.Statuses[i]).close(start)
 	}
 	for _, h := range e.reply.headers {
 		if w = w.header(3, h.name, h.value); h.upstream {
@@ -90,10 +90,10 @@ func (e *exchange) encode(options *Replies) error {
 	return nil
 }
 
-func (w wire) status(v *limiter.Verdict, status *limiter.Status) wire {
+func (w wire) status(status *limiter.Status) wire {
 	w, check := w.number(1, code(status.Over)), status.Binding
 	if check == nil {
-		if v.Unlimited(status) {
+		if status.Unlimited {
 			return w.number(3, math.MaxUint32)
 		}
 		return w

@@ -19,8 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
-	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/offline"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
@@ -42,8 +41,7 @@ func newService(t rig.T, style string) *Service {
 	secrets := descriptor.NewSecrets(descriptor.DefaultShownKeys, "")
 	set, err := rules.Parse(rules.Options{Secrets: secrets}, "f", []byte(testRules))
 	rig.Check(t, err)
-	l := limiter.New(store.NewMemory(1000, func() time.Time { return time.Unix(1_800_000_000, 4e8) }), limiter.Options{Secrets: secrets})
-	l.SetRules(set)
+	l := offline.Limiter(set, func() time.Time { return time.Unix(1_800_000_000, 4e8) })
 	return &Service{Limiter: l, Replies: Replies{Headers: HeaderStyles[style]}}
 }
 

@@ -5,13 +5,13 @@ package service
 import (
 	"context"
 	"errors"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 // Ceilings on what a caller may send. Envoy's largest header is 8 MiB.
@@ -22,20 +22,13 @@ const (
 
 // Service decides calls for every transport.
 type Service struct {
-	Limiter   *limiter.Limiter
-	Replies   Replies
-	Observers []limiter.Observer
+	Limiter *limiter.Limiter
+	Replies Replies
 }
 
 // decide returns errors as gRPC statuses.
 func (s *Service) decide(ctx context.Context, call *limiter.Call, v *limiter.Verdict) error {
-	started := time.Now()
-	err := s.Limiter.Decide(ctx, call, v)
-	event := limiter.Event{Call: call, Verdict: v, Err: err, Started: started, Took: time.Since(started)}
-	for _, observer := range s.Observers {
-		observer.Observe(ctx, event)
-	}
-	return asStatus(err)
+	return asStatus(s.Limiter.Decide(ctx, call, v))
 }
 
 // asStatus is the one place that chooses error codes.
@@ -43,7 +36,7 @@ func asStatus(err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, mistake := errors.AsType[limiter.InvalidError](err); mistake || errors.Is(err, store.ErrBadCursor) {
+	if invalid.Is(err) {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	if errors.Is(err, store.ErrUnavailable) || errors.Is(err, limiter.ErrNoRules) {

@@ -134,7 +134,7 @@ func Change(ops []Op, results []OpResult, passed bool) {
 	for i := range ops {
 		op, result := &ops[i], &results[i]
 		if i > 0 && ops[i-1].Counter == op.Counter && op.Kind != Reset {
-			result.After = results[i-1].After
+			result.After = op.Meter.Advance(results[i-1].After, result.After.At)
 		}
 		op.change(result, passed)
 	}

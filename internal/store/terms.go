@@ -114,9 +114,9 @@ func (t *Terms) Revise(now time.Time, change func(*Terms)) *Terms {
 	}
 	change(&terms)
 
-	terms.AnchorChanges = slices.DeleteFunc(terms.AnchorChanges, func(c AnchorChange) bool { return !now.Before(c.Forgotten) })
-	terms.Overrides = slices.DeleteFunc(terms.Overrides, func(o Override) bool { return !o.Live(now) })
-	terms.TopUps = slices.DeleteFunc(terms.TopUps, func(t TopUp) bool { return !now.Before(t.neededUntil()) })
+	terms.AnchorChanges = without(terms.AnchorChanges, func(c AnchorChange) bool { return !now.Before(c.Forgotten) })
+	terms.Overrides = without(terms.Overrides, func(o Override) bool { return !o.Live(now) })
+	terms.TopUps = without(terms.TopUps, func(t TopUp) bool { return !now.Before(t.neededUntil()) })
 	if terms.Ban != nil && !now.Before(terms.Ban.Forgotten) {
 		terms.Ban = nil
 	}
@@ -157,6 +157,11 @@ func (t *Terms) IsOnlyPenalty() bool {
 		return false
 	}
 	return t.Plan == "" && t.AnchorDay == 0 && len(t.AnchorChanges)+len(t.Overrides)+len(t.TopUps) == 0
+}
+
+// without leaves the list as it is, since a change may have put in one that it keeps.
+func without[T any](list []T, hasLapsed func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), hasLapsed)
 }
 
 func later(a, b time.Time) time.Time {

@@ -25,8 +25,7 @@ var logBudget = algorithms.Meter{Kind: algorithms.TokenBucket, Limit: 1, Burst: 
 
 // Activity is a limiter.Observer that logs denials and keeps what the status page shows.
 type Activity struct {
-	Logger  *slog.Logger
-	Secrets *descriptor.Secrets
+	Logger *slog.Logger
 
 	allowed, denied atomic.Uint64
 
@@ -55,7 +54,7 @@ type Client struct {
 // Observe implements limiter.Observer.
 func (a *Activity) Observe(ctx context.Context, event limiter.Event) {
 	v := event.Verdict
-	if event.Err != nil || event.Call.Intent == limiter.Look {
+	if event.Err != nil || event.Call.Intent == limiter.Peek {
 		return
 	}
 	if v.LostPlan != "" && a.isNewlyLost(v.LostPlan) {
@@ -72,11 +71,11 @@ func (a *Activity) Observe(ctx context.Context, event limiter.Event) {
 	if skipped, ok := a.noteDenial(v, denied, algorithms.At(event.Started)); ok {
 		attributes := []slog.Attr{
 			slog.String("domain", v.Domain.Name), slog.String("rule", v.Binding.Limit.Label),
-			slog.String("outcome", v.Binding.Outcome.String()), slog.String("descriptor", a.Secrets.Text(denied)),
+			slog.String("outcome", v.Binding.Outcome.String()), slog.String("descriptor", v.Domain.Secrets.Text(denied)),
 		}
 		for _, key := range []string{"remote_address", "endpoint"} {
 			if entry, ok := event.Call.Find(key); ok {
-				attributes = append(attributes, slog.String(key, a.Secrets.Value(entry)))
+				attributes = append(attributes, slog.String(key, v.Domain.Secrets.Value(entry)))
 			}
 		}
 		a.Logger.LogAttrs(ctx, slog.LevelInfo, "denied", append(attributes, slog.Uint64("skipped_since_last", skipped))...)
@@ -106,7 +105,7 @@ func (a *Activity) noteDenial(v *limiter.Verdict, denied descriptor.Descriptor, 
 		if a.clients == nil {
 			a.clients = map[descriptor.Digest]*Client{}
 		}
-		a.clients[id] = &Client{v.Domain.Name, a.Secrets.Text(denied), v.Binding.Limit.Label, 1}
+		a.clients[id] = &Client{v.Domain.Name, v.Domain.Secrets.Text(denied), v.Binding.Limit.Label, 1}
 	default: // Misra and Gries: the heaviest clients outlast any number of light ones
 		a.shrinkClients(func(denials uint64) uint64 { return denials - 1 })
 	}

@@ -11,10 +11,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 var latencyBuckets = []float64{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5}
@@ -26,11 +26,12 @@ type Metrics struct {
 	rules               *ruleMetrics
 	decision, roundTrip prometheus.Histogram
 	reloads, errors     *prometheus.CounterVec
+	settlements         *prometheus.CounterVec
 	lastReloadOK        prometheus.Gauge
 }
 
 // NewMetrics has its own registry.
-func NewMetrics(secrets *descriptor.Secrets) *Metrics {
+func NewMetrics() *Metrics {
 	registry := prometheus.NewRegistry()
 	factory := promauto.With(registry)
 	histogram := func(name, help string) prometheus.Histogram {
@@ -44,11 +45,12 @@ func NewMetrics(secrets *descriptor.Secrets) *Metrics {
 		return vector
 	}
 	m := &Metrics{
-		Registry: registry, rules: newRuleMetrics(secrets),
+		Registry: registry, rules: newRuleMetrics(),
 		decision:     histogram("ratelimitd_decision_duration_seconds", "Time to decide a call, for calls that were not delayed on purpose."),
 		roundTrip:    histogram("ratelimitd_redis_round_trip_seconds", "Time for one pipeline to Redis and back."),
 		reloads:      counter("ratelimitd_rule_reloads_total", "Loads of the rules.", "result", "ok", "refused"),
 		errors:       counter("ratelimitd_errors_total", "Calls that got an error, which Envoy lets through by default.", "cause", "invalid", "store", "other"),
+		settlements:  counter("ratelimitd_settlements_total", "Calls of Settle that got no error.", "outcome", "settled", "degraded", "repeated", "expired"),
 		lastReloadOK: factory.NewGauge(prometheus.GaugeOpts{Name: "ratelimitd_rules_current", Help: "0 while the latest rules are refused and older ones serve."}),
 	}
 	registry.MustRegister(Collector(m.rules.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -72,33 +74,41 @@ func (m *Metrics) Loaded(set *rules.Set, err error) {
 
 // Observe implements limiter.Observer.
 func (m *Metrics) Observe(_ context.Context, event limiter.Event) {
-	if event.Err == nil {
-		if m.rules.count(event.Call, event.Verdict); event.Verdict.Delay == 0 {
-			m.decision.Observe(event.Took.Seconds())
-		}
+	if event.Err != nil {
+		m.countError(event.Err)
 		return
 	}
+	m.rules.count(event.Call, event.Verdict)
+	if event.Verdict.Delay == 0 {
+		m.decision.Observe(event.Took.Seconds())
+	}
+}
+
+func (m *Metrics) countError(err error) {
 	cause := "other"
-	if _, mistake := errors.AsType[limiter.InvalidError](event.Err); mistake {
+	if invalid.Is(err) {
 		cause = "invalid"
-	} else if errors.Is(event.Err, store.ErrUnavailable) {
+	} else if errors.Is(err, store.ErrUnavailable) {
 		cause = "store"
 	}
 	m.errors.WithLabelValues(cause).Inc()
 }
 
-// WatchStore adds the state of each shard's breaker.
-func (m *Metrics) WatchStore(s store.Store) {
-	up := prometheus.NewDesc("ratelimitd_redis_shard_up", "0 while the shard's breaker is open.", []string{"shard"}, nil)
-	m.Registry.MustRegister(Collector(func(out chan<- prometheus.Metric) {
-		for _, shard := range s.Health() {
-			value := 0.0
-			if shard.Up {
-				value = 1
-			}
-			out <- prometheus.MustNewConstMetric(up, prometheus.GaugeValue, value, shard.Name)
-		}
-	}))
+// ObserveSettlement implements limiter.SettlementObserver.
+func (m *Metrics) ObserveSettlement(settled limiter.Settlement, err error) {
+	outcome := "settled"
+	switch {
+	case err != nil:
+		m.countError(err)
+		return
+	case settled.Repeated:
+		outcome = "repeated"
+	case settled.Expired:
+		outcome = "expired"
+	case settled.Degraded:
+		outcome = "degraded"
+	}
+	m.settlements.WithLabelValues(outcome).Inc()
 }
 
 // Collector is a prometheus.Collector whose series come and go.

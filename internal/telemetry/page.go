@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 
-	store "github.com/ratelimitd/ratelimitd/internal/oldstore"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 //go:embed page
@@ -15,7 +15,7 @@ var pageFiles embed.FS
 type Status struct {
 	Replica string              `json:"replica"`
 	Version string              `json:"version"`
-	Shards  []store.ShardHealth `json:"shards"` // null for the memory store
+	Shards  []store.ShardHealth `json:"shards"` // null for the embedded store
 	// RulesRefused leaves the reason to the log, since it may quote the file.
 	RulesRefused bool   `json:"rules_refused"`
 	RulesLoaded  string `json:"rules_loaded"`

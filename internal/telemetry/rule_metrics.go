@@ -30,7 +30,6 @@ var (
 
 // ruleMetrics counts with a pointer lookup and an atomic add, and makes labels only when scraped.
 type ruleMetrics struct {
-	secrets       *descriptor.Secrets
 	index         atomic.Pointer[ruleIndex]
 	unknownDomain atomic.Uint64
 
@@ -60,8 +59,8 @@ type valueSeries struct {
 	outcome              limiter.Outcome
 }
 
-func newRuleMetrics(secrets *descriptor.Secrets) *ruleMetrics {
-	m := &ruleMetrics{secrets: secrets, values: map[valueSeries]uint64{}}
+func newRuleMetrics() *ruleMetrics {
+	m := &ruleMetrics{values: map[valueSeries]uint64{}}
 	m.index.Store(&ruleIndex{})
 	return m
 }
@@ -106,7 +105,7 @@ func (m *ruleMetrics) count(call *limiter.Call, v *limiter.Verdict) {
 		domain.denied.Add(1)
 	default:
 		domain.allowed.Add(1)
-		if len(v.Checks) == 0 && !slices.ContainsFunc(v.Statuses, func(s limiter.Status) bool { return s.Node != nil && (s.Node.Counts || v.Unlimited(&s)) }) {
+		if len(v.Checks) == 0 && !slices.ContainsFunc(v.Statuses, func(s limiter.Status) bool { return s.Node != nil && (s.Node.Counts || s.Unlimited) }) {
 			domain.unmatched.Add(1)
 		}
 	}
@@ -135,12 +134,12 @@ func (m *ruleMetrics) count(call *limiter.Call, v *limiter.Verdict) {
 			counts.near.Add(1)
 		}
 		if check.Limit.Node.ShowsValues {
-			m.countValues(valueSeries{v.Domain.Name, check.Limit.Label, m.valuesOf(check.Limit.Node, call.Items[check.Item].Descriptor), outcome})
+			m.countValues(valueSeries{v.Domain.Name, check.Limit.Label, valuesOf(check.Limit.Node, call.Items[check.Item].Descriptor), outcome})
 		}
 	}
 }
 
-func (m *ruleMetrics) valuesOf(leaf *rules.Node, asked descriptor.Descriptor) string {
+func valuesOf(leaf *rules.Node, asked descriptor.Descriptor) string {
 	var chosen descriptor.Descriptor
 	for i, node := range leaf.Path() {
 		if node.SharesThreshold {
@@ -149,7 +148,7 @@ func (m *ruleMetrics) valuesOf(leaf *rules.Node, asked descriptor.Descriptor) st
 			chosen = append(chosen, asked[i])
 		}
 	}
-	return m.secrets.Text(chosen)
+	return leaf.Domain.Secrets.Text(chosen)
 }
 
 func (m *ruleMetrics) countValues(series valueSeries) {

@@ -87,8 +87,12 @@ func (t *Tracer) Observe(ctx context.Context, event limiter.Event) {
 		return
 	}
 	v, descriptors := event.Verdict, make([]string, len(event.Call.Items))
+	secrets := t.secrets
+	if v.Domain != nil {
+		secrets = v.Domain.Secrets
+	}
 	for i, item := range event.Call.Items {
-		descriptors[i] = t.secrets.Text(item.Descriptor)
+		descriptors[i] = secrets.Text(item.Descriptor)
 	}
 	span.SetAttributes(
 		attribute.String("ratelimit.domain", strings.Clone(descriptor.Printable(event.Call.Domain))), attribute.StringSlice("ratelimit.descriptors", descriptors),

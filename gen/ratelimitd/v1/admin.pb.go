@@ -373,7 +373,8 @@ func (x *GetUsageRequest) GetPlan() string {
 type GetUsageResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Results []*Result              `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
-	Plan    string                 `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Empty if Redis did not answer and this replica does not know it.
+	Plan string `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	// A stored plan that the rules no longer name.
 	UnknownPlan   string `protobuf:"bytes,3,opt,name=unknown_plan,json=unknownPlan,proto3" json:"unknown_plan,omitempty"`
 	Ban           *Ban   `protobuf:"bytes,4,opt,name=ban,proto3" json:"ban,omitempty"`
@@ -552,11 +553,13 @@ func (x *ResetUsageResponse) GetUsage() *GetUsageResponse {
 }
 
 type TopUpRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Domain        string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
-	Limit         string                 `protobuf:"bytes,3,opt,name=limit,proto3" json:"limit,omitempty"`
-	Amount        uint64                 `protobuf:"varint,4,opt,name=amount,proto3" json:"amount,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Domain  string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	Entries []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	Limit   string                 `protobuf:"bytes,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Amount  uint64                 `protobuf:"varint,4,opt,name=amount,proto3" json:"amount,omitempty"`
+	// The plan that its calls bring, if they do.
+	Plan          string `protobuf:"bytes,5,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -617,6 +620,13 @@ func (x *TopUpRequest) GetAmount() uint64 {
 		return x.Amount
 	}
 	return 0
+}
+
+func (x *TopUpRequest) GetPlan() string {
+	if x != nil {
+		return x.Plan
+	}
+	return ""
 }
 
 type TopUpResponse struct {
@@ -873,10 +883,12 @@ func (x *ClearPlanResponse) GetRecord() *Record {
 }
 
 type SetOverrideRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Domain        string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
-	Override      *Override              `protobuf:"bytes,3,opt,name=override,proto3" json:"override,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Domain   string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	Entries  []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	Override *Override              `protobuf:"bytes,3,opt,name=override,proto3" json:"override,omitempty"`
+	// The plan that its calls bring, if they do.
+	Plan          string `protobuf:"bytes,4,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,6 +942,13 @@ func (x *SetOverrideRequest) GetOverride() *Override {
 		return x.Override
 	}
 	return nil
+}
+
+func (x *SetOverrideRequest) GetPlan() string {
+	if x != nil {
+		return x.Plan
+	}
+	return ""
 }
 
 type SetOverrideResponse struct {
@@ -1459,8 +1478,10 @@ type ListRecordsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Records       []*Record              `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Redis keys of records that are damaged or of a later version, in any domain.
+	UnreadableKeys []string `protobuf:"bytes,3,rep,name=unreadable_keys,json=unreadableKeys,proto3" json:"unreadable_keys,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListRecordsResponse) Reset() {
@@ -1505,6 +1526,13 @@ func (x *ListRecordsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListRecordsResponse) GetUnreadableKeys() []string {
+	if x != nil {
+		return x.UnreadableKeys
+	}
+	return nil
 }
 
 type ImportRecordsRequest struct {
@@ -1957,12 +1985,13 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\tR\x05limit\"K\n" +
 	"\x12ResetUsageResponse\x125\n" +
-	"\x05usage\x18\x01 \x01(\v2\x1f.ratelimitd.v1.GetUsageResponseR\x05usage\"\x84\x01\n" +
+	"\x05usage\x18\x01 \x01(\v2\x1f.ratelimitd.v1.GetUsageResponseR\x05usage\"\x98\x01\n" +
 	"\fTopUpRequest\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\tR\x05limit\x12\x16\n" +
-	"\x06amount\x18\x04 \x01(\x04R\x06amount\"F\n" +
+	"\x06amount\x18\x04 \x01(\x04R\x06amount\x12\x12\n" +
+	"\x04plan\x18\x05 \x01(\tR\x04plan\"F\n" +
 	"\rTopUpResponse\x125\n" +
 	"\x05usage\x18\x01 \x01(\v2\x1f.ratelimitd.v1.GetUsageResponseR\x05usage\"\x9f\x01\n" +
 	"\x0eSetPlanRequest\x12\x16\n" +
@@ -1978,11 +2007,12 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\"B\n" +
 	"\x11ClearPlanResponse\x12-\n" +
-	"\x06record\x18\x01 \x01(\v2\x15.ratelimitd.v1.RecordR\x06record\"\x91\x01\n" +
+	"\x06record\x18\x01 \x01(\v2\x15.ratelimitd.v1.RecordR\x06record\"\xa5\x01\n" +
 	"\x12SetOverrideRequest\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x123\n" +
-	"\boverride\x18\x03 \x01(\v2\x17.ratelimitd.v1.OverrideR\boverride\"D\n" +
+	"\boverride\x18\x03 \x01(\v2\x17.ratelimitd.v1.OverrideR\boverride\x12\x12\n" +
+	"\x04plan\x18\x04 \x01(\tR\x04plan\"D\n" +
 	"\x13SetOverrideResponse\x12-\n" +
 	"\x06record\x18\x01 \x01(\v2\x15.ratelimitd.v1.RecordR\x06record\"t\n" +
 	"\x14ClearOverrideRequest\x12\x16\n" +
@@ -2013,10 +2043,11 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\aholding\x18\x02 \x01(\x0e2\x16.ratelimitd.v1.HoldingR\aholding\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"n\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"\x97\x01\n" +
 	"\x13ListRecordsResponse\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.ratelimitd.v1.RecordR\arecords\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"l\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12'\n" +
+	"\x0funreadable_keys\x18\x03 \x03(\tR\x0eunreadableKeys\"l\n" +
 	"\x14ImportRecordsRequest\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.ratelimitd.v1.RecordR\arecords\x12#\n" +
 	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\"Q\n" +

@@ -789,8 +789,9 @@ type Decision struct {
 	// Redis did not answer, so on_store_failure decided.
 	Degraded bool `protobuf:"varint,6,opt,name=degraded,proto3" json:"degraded,omitempty"`
 	// The request id had been seen, so nothing was charged.
-	Repeated bool   `protobuf:"varint,7,opt,name=repeated,proto3" json:"repeated,omitempty"`
-	Plan     string `protobuf:"bytes,8,opt,name=plan,proto3" json:"plan,omitempty"`
+	Repeated bool `protobuf:"varint,7,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	// Empty if Redis did not answer and this replica does not know it.
+	Plan string `protobuf:"bytes,8,opt,name=plan,proto3" json:"plan,omitempty"`
 	// To pass on to the client, as Envoy would.
 	Headers map[string]string `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The problem+json body of a denial.

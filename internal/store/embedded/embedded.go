@@ -60,6 +60,7 @@ func New(options Options) *Store {
 		s.clock = time.Now
 	}
 	s.records.maxBytes = cmp.Or(options.MaxRecordBytes, DefaultMaxRecordBytes)
+	s.records.maxPenaltyBytes = maxPenaltyBytes
 	s.counters.OnRemove = s.removed
 	return s
 }

@@ -83,7 +83,7 @@ var errInUse = errors.New("another process is using it; each daemon needs a fold
 
 func (f *file) openDatabase(path string, readOnly bool) (*bbolt.DB, error) {
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
-		ReadOnly: readOnly, Timeout: lockTimeout, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+		ReadOnly: readOnly, Timeout: lockTimeout, PreLoadFreelist: true, FreelistType: bbolt.FreelistMapType,
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("%s is locked: %w", f.path, errInUse)
@@ -141,7 +141,12 @@ func (f *file) readRows(tx *bbolt.Tx, visit func(row) error) error {
 	if storedChecksum(tx) != f.checksum {
 		return errors.New("its checksum is wrong")
 	}
-	return nil
+	// This finds a wrong list of free pages, which a write would turn into lost rows.
+	var problem error
+	for err := range tx.Check() {
+		problem = err
+	}
+	return problem
 }
 
 func storedChecksum(tx *bbolt.Tx) uint32 {

@@ -22,7 +22,7 @@ type records struct {
 	groups [groupCount]map[descriptor.Digest]record
 	// operatorBytes and penaltyBytes are the sizes of the two kinds of record.
 	operatorBytes, penaltyBytes int
-	maxBytes                    int
+	maxBytes, maxPenaltyBytes   int
 	nextSwept                   int
 	evictedBans                 uint64
 	// onRemove, if set, is told of each record that has lapsed or been evicted.
@@ -101,7 +101,7 @@ func (r *records) count(one record, sign int) {
 // tidy follows each write. It sweeps one group, and more while there are too many bans.
 func (r *records) tidy(now algorithms.Micros) {
 	r.sweepNextGroup(now)
-	for r.penaltyBytes > maxPenaltyBytes {
+	for r.penaltyBytes > r.maxPenaltyBytes {
 		r.sweepNextGroup(now)
 	}
 }
@@ -118,7 +118,7 @@ func (r *records) sweepNextGroup(now algorithms.Micros) {
 			nearestID, nearest = id, one
 		}
 	}
-	if nearest.isPenalty && r.penaltyBytes > maxPenaltyBytes {
+	if nearest.isPenalty && r.penaltyBytes > r.maxPenaltyBytes {
 		r.remove(nearestID)
 		r.evictedBans++
 	}

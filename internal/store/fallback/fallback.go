@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
@@ -27,8 +28,13 @@ const DefaultJournalBytes = 48 << 20
 type Options struct {
 	Logger       *slog.Logger
 	JournalBytes int
-	// OnRecord, if set, is told what a record holds when Redis shows it too late for the caller.
-	OnRecord func(expected store.Version, found *store.Terms)
+	// Cache, if set, is told what a record holds when Redis shows it too late for the caller.
+	Cache TermsCache
+}
+
+// TermsCache is the replica's memory of records.
+type TermsCache interface {
+	Learn(expected store.Version, found *store.Terms, now algorithms.Micros)
 }
 
 // Store implements store.Store.

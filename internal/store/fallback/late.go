@@ -10,6 +10,7 @@ import (
 
 // told is what the caller was told. Redis must come to agree with it.
 type told struct {
+	at     algorithms.Micros
 	passed bool
 	// failed means that the caller got an error.
 	failed        bool
@@ -22,12 +23,11 @@ func (t told) mayRetry() bool { return t.failed && t.retryable }
 
 // followUp books the facts of a part that Redis did not decide in time, unless Redis has counted them after all.
 func (s *Store) followUp(p *part, verdict told, facts []store.Fact) {
-	now := s.Now()
 	fate := p.failure.Fate
 	mayHaveRun := fate == store.Late || fate == store.Unknown
 	if verdict.keepsReceipts {
 		// The receipts make it safe to book the facts whatever became of the part.
-		s.journal.add(facts, p.txn.Receipts, mayHaveRun, now)
+		s.journal.add(facts, p.txn.Receipts, mayHaveRun, verdict.at)
 		facts = nil
 	}
 	switch fate {
@@ -38,19 +38,19 @@ func (s *Store) followUp(p *part, verdict told, facts []store.Fact) {
 			defer s.awaited.Add(-1)
 			var result store.Result
 			err := await(&result)
-			s.reconcile(txn, &result, err, verdict, facts, now)
+			s.reconcile(txn, &result, err, verdict, facts)
 		}()
 	case store.Unknown:
-		s.bookInDoubt(&p.txn, verdict, facts, now)
+		s.bookInDoubt(&p.txn, verdict, facts)
 	default:
-		s.journal.add(facts, nil, false, now)
+		s.journal.add(facts, nil, false, verdict.at)
 	}
 }
 
 // reconcile squares a late answer with what the caller was told at the time.
-func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdict told, facts []store.Fact, at algorithms.Micros) {
+func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdict told, facts []store.Fact) {
 	if err != nil && store.AsFailure(err).Fate == store.Unknown {
-		s.bookInDoubt(txn, verdict, facts, at)
+		s.bookInDoubt(txn, verdict, facts)
 		return
 	}
 	if err == nil {
@@ -58,7 +58,7 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 	}
 	switch {
 	case err != nil, result.Stale:
-		s.journal.add(facts, nil, false, at)
+		s.journal.add(facts, nil, false, verdict.at)
 	case result.Repeated, result.Passed == verdict.passed:
 	case result.Passed && !verdict.mayRetry():
 		s.undo(opposites(txn, result, store.OpKind.NeedsPass), time.Time{})
@@ -67,7 +67,7 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 		s.undo(opposites(txn, result, func(kind store.OpKind) bool { return kind == store.Report }), time.Time{})
 	default:
 		// Redis has applied the rest, even though it denied the call.
-		s.journal.add(only(facts, store.OpKind.NeedsPass), nil, false, at)
+		s.journal.add(only(facts, store.OpKind.NeedsPass), nil, false, verdict.at)
 	}
 }
 
@@ -75,14 +75,14 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 func (s *Store) learn(txn *store.Txn, result *store.Result) {
 	s.memory.remember(txn, result)
 	for i, record := range result.Records {
-		if record.Read && s.options.OnRecord != nil {
-			s.options.OnRecord(txn.Expect[i], record.Terms)
+		if record.Read && s.options.Cache != nil {
+			s.options.Cache.Learn(txn.Expect[i], record.Terms, s.Now())
 		}
 	}
 }
 
 // bookInDoubt is for a part that may or may not have run. Only freeing a slot is safe to do twice.
-func (s *Store) bookInDoubt(txn *store.Txn, verdict told, facts []store.Fact, at algorithms.Micros) {
+func (s *Store) bookInDoubt(txn *store.Txn, verdict told, facts []store.Fact) {
 	releases := only(facts, func(kind store.OpKind) bool { return kind == store.Release })
 	for _, op := range txn.Ops {
 		if op.Kind == store.Hold && !verdict.passed && !verdict.mayRetry() {
@@ -90,7 +90,7 @@ func (s *Store) bookInDoubt(txn *store.Txn, verdict told, facts []store.Fact, at
 			releases = append(releases, store.Fact{Op: op})
 		}
 	}
-	s.journal.add(releases, nil, false, at)
+	s.journal.add(releases, nil, false, verdict.at)
 }
 
 func only(facts []store.Fact, wanted func(store.OpKind) bool) []store.Fact {

@@ -16,12 +16,13 @@ func (a *attempt) conclude() error {
 		a.result.Passed = a.result.Passed || !a.result.Stale && !a.txn.Banned
 		return nil
 	}
+	now := a.Now()
 	var err error
 	var facts []store.Fact
 	if !a.result.Stale {
-		facts, err = a.decide()
+		facts, err = a.decide(now)
 	}
-	verdict := told{passed: a.result.Passed, failed: err != nil, retryable: a.txn.Retryable}
+	verdict := told{at: now, passed: a.result.Passed, failed: err != nil, retryable: a.txn.Retryable}
 
 	a.result.Receipted = len(a.txn.Receipts) > 0 && verdict.passed && a.keepsReceipts()
 	verdict.keepsReceipts = a.result.Receipted
@@ -41,14 +42,16 @@ func (a *attempt) conclude() error {
 }
 
 // decide sets the result's verdict. It returns the facts of the call if some of it was decided locally.
-func (a *attempt) decide() ([]store.Fact, error) {
+func (a *attempt) decide(now algorithms.Micros) ([]store.Fact, error) {
 	failure := a.firstFailure()
 	if failure == nil {
 		a.result.Passed = a.passes(a.txn.OpsOf(a.result), a.repeatedInRedis())
 		return nil, nil
 	}
-	facts := factsOf(a.txn, a.txn.OpsOf(a.result))
-	now := a.Now()
+	var facts []store.Fact
+	if a.txn.Planner != nil {
+		facts = a.txn.Planner.Facts()
+	}
 	a.memory.mutex.Lock()
 	defer a.memory.mutex.Unlock()
 
@@ -57,6 +60,9 @@ func (a *attempt) decide() ([]store.Fact, error) {
 		a.result.Alternative = a.mostGenerous(now)
 	}
 	ops := a.txn.OpsOf(a.result)
+	if a.txn.Planner == nil {
+		facts = plainFacts(ops)
+	}
 	a.markLocal(ops)
 	repeated := a.repeatedInRedis()
 	a.checkReceiptsLocally(repeated, now)
@@ -224,10 +230,7 @@ func (a *attempt) wantsError(ops []store.Op) bool {
 	return asksForError && (hasUnconditional || !isDeniedAnyway)
 }
 
-func factsOf(txn *store.Txn, ops []store.Op) []store.Fact {
-	if txn.Planner != nil {
-		return txn.Planner.Facts()
-	}
+func plainFacts(ops []store.Op) []store.Fact {
 	facts := make([]store.Fact, len(ops))
 	for i, op := range ops {
 		facts[i] = store.Fact{Op: op}

@@ -42,7 +42,11 @@ func (s *Store) isOnePart(txn *store.Txn) bool {
 	for i := range txn.Alternatives {
 		keys += len(txn.Alternatives[i].Ops)
 	}
-	return keys <= maxPartKeys && (hasOneTag(txn) || s.IsSinglePrimary())
+	if keys > maxPartKeys {
+		return false
+	}
+	// Past usage is written back a tag at a time, so one tag's receipt says nothing of another's.
+	return hasOneTag(txn) || s.IsSinglePrimary() && !slices.ContainsFunc(txn.Ops, isPastUsage)
 }
 
 func hasOneTag(txn *store.Txn) bool {

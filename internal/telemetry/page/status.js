@@ -80,7 +80,7 @@ async function refresh() {
     const status = await ask("status.json");
     find("#identity").textContent = `${status.version} on ${status.replica}`;
     /** @type {[string, boolean][]} */
-    const store = status.shards?.map(({ name, up }) => [`Redis ${name} ${up ? "up" : "down"}`, up]) ?? [["Memory store", true]];
+    const store = status.shards?.map(({ name, up }) => [`Redis ${name} ${up ? "up" : "down"}`, up]) ?? [["Embedded store", true]];
     showHealth([...store, [status.rules_refused ? "Latest rules refused: see the log" : "Rules current", !status.rules_refused]]);
     chart("allowed", status.history ?? []);
     chart("denied", status.history ?? []);

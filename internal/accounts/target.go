@@ -1,0 +1,261 @@
+package accounts
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/invalid"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+)
+
+// target is the descriptor that an operator has named.
+type target struct {
+	domain *rules.Domain
+	// subject names its record.
+	subject descriptor.Subject
+	// asked has empty values where the operator gave digests.
+	asked     descriptor.Descriptor
+	hasDigest bool
+	// node is nil if no rule matches, or a digest keeps that from being known.
+	node *rules.Node
+}
+
+// Domain returns a domain of the rules in force.
+func (a *Accounts) Domain(name string) (*rules.Domain, error) {
+	domain, err := a.Rules().Domain(name)
+	if err != nil {
+		return nil, invalid.Error(err.Error())
+	}
+	return domain, nil
+}
+
+// find names a record, whether or not a rule still matches its descriptor.
+func (a *Accounts) find(given descriptor.Subject) (*target, error) {
+	domain, err := a.Domain(given.Domain)
+	if err != nil {
+		return nil, err
+	}
+	t := &target{domain: domain}
+	for _, entry := range given.Entries {
+		t.asked = append(t.asked, descriptor.Entry{Key: entry.Key, Value: entry.Value})
+		t.hasDigest = t.hasDigest || entry.IsDigest()
+	}
+	lacksKey := func(e descriptor.Entry) bool { return e.Key == "" }
+	if len(t.asked) == 0 || len(t.asked) > rules.MaxEntries || slices.ContainsFunc(t.asked, lacksKey) {
+		return nil, invalid.Errorf("a descriptor has from 1 to %d entries, each with a key", rules.MaxEntries)
+	}
+
+	node, counted := domain.Match(t.asked)
+	if t.isAccount() {
+		// A plan belongs to the account, and not to a pattern that it shares a counter under.
+		counted = t.asked
+	}
+	t.subject = domain.Secrets.Subject(domain.Name, counted)
+	for i, entry := range given.Entries {
+		if entry.IsDigest() {
+			t.subject.Entries[i] = entry
+		}
+	}
+	if !t.hasDigest {
+		t.node = node
+	}
+	return t, nil
+}
+
+func (t *target) isAccount() bool { return len(t.asked) == 1 && t.asked[0].Key == t.domain.PlanBy }
+
+// findLimited is find for a descriptor that a limit must apply to.
+func (a *Accounts) findLimited(given descriptor.Subject) (*target, error) {
+	t, err := a.find(given)
+	if err != nil {
+		return nil, err
+	}
+	if !t.hasDigest && (t.node == nil || !t.node.Counts) {
+		return nil, invalid.Error(strings.Join(t.domain.Explain(t.asked), "; "))
+	}
+	return t, nil
+}
+
+// ErrNeedsValue refuses a digest where the descriptor has to be matched to the rules.
+var ErrNeedsValue = invalid.Error("this call needs the value itself, not its digest")
+
+// findCounted is findLimited for an operation on counters, which only values can be matched to.
+func (a *Accounts) findCounted(given descriptor.Subject) (*target, error) {
+	t, err := a.findLimited(given)
+	if err != nil {
+		return nil, err
+	}
+	if t.hasDigest {
+		return nil, ErrNeedsValue
+	}
+	t.subject = t.countedSubject()
+	return t, nil
+}
+
+// CheckCounted refuses a descriptor that has no counters, and a plan that its domain lacks.
+func (a *Accounts) CheckCounted(given descriptor.Subject, plan string) (descriptor.Descriptor, error) {
+	t, err := a.findCounted(given)
+	if err != nil {
+		return nil, err
+	}
+	return t.asked, checkPlan(t.domain, plan)
+}
+
+// checkReachable refuses a descriptor whose own record no call would ever read.
+func (t *target) checkReachable() error {
+	if t.hasDigest {
+		return nil
+	}
+	if t.domain.Exempts(t.asked) {
+		return invalid.Error("the rules exempt this descriptor, so this would have no effect")
+	}
+	if t.subject.Home() != t.countedSubject().Home() {
+		return invalid.Errorf("%s shares one counter with all that match %s, so it cannot be treated on its own; name that pattern to treat them all",
+			t.domain.Secrets.Text(t.asked), t.node.Label)
+	}
+	return t.checkNoPattern()
+}
+
+// checkNoPattern refuses a wildcard where each value has a counter of its own.
+func (t *target) checkNoPattern() error {
+	for i, step := range t.node.Path() {
+		entry := t.asked[i]
+		// Envoy Gateway's keys and values hold a "*" that stands for itself.
+		isLiteral := strings.Contains(entry.Key, "*")
+		isPattern := strings.Trim(entry.Value, "*") != entry.Value || step.IsWildcard() && entry.Value == step.Value
+		if isPattern && !isLiteral && !step.SharesThreshold {
+			return invalid.Errorf("each value of %s has a counter of its own, and here * would match only itself; name one value, or change the rule",
+				descriptor.Printable(entry.Key))
+		}
+	}
+	return nil
+}
+
+// countedSubject is what the descriptor's counters belong to. It has a share_threshold rule's pattern in place of the value.
+func (t *target) countedSubject() descriptor.Subject {
+	_, counted := t.domain.Match(t.asked)
+	return t.domain.Secrets.Subject(t.domain.Name, counted)
+}
+
+// limits are those that could apply in any plan. A digest cannot be matched, so it could have any of the domain's.
+func (t *target) limits() []*rules.Limit {
+	all := t.domain.Limits()
+	if t.node != nil {
+		all = t.node.Limits
+	}
+	return slices.DeleteFunc(slices.Collect(all), func(limit *rules.Limit) bool { return limit.Unlimited })
+}
+
+// pick finds the limits that go by a name or an id. With neither, the descriptor must have just one.
+func (t *target) pick(name string) (store.LimitRef, []*rules.Limit, error) {
+	all := t.limits()
+	picked := all
+	if name != "" {
+		picked = filter(all, func(limit *rules.Limit) bool { return limit.ID == name })
+	}
+	isByName := len(picked) == 0
+	if isByName {
+		picked = filter(all, func(limit *rules.Limit) bool { return limit.Name == name })
+	}
+	if len(picked) == 0 {
+		return store.LimitRef{}, nil, invalid.Errorf("there is no limit %q; this descriptor has: %s", descriptor.Printable(name), choices(all))
+	}
+
+	first := picked[0]
+	hasOtherID := func(limit *rules.Limit) bool { return limit.ID != first.ID }
+	if name == "" && (slices.ContainsFunc(all, hasOtherID) || t.node != nil && hasTwoInOnePlan(t.node)) {
+		return store.LimitRef{}, nil, invalid.Errorf("say which limit; this descriptor has: %s", choices(all))
+	}
+	ref := store.LimitRef{Limit: first.ID}
+	// The name is stored only where it is needed, so that renaming a limit usually keeps its overrides.
+	if isByName && hasNamesake(first, all) {
+		ref.Name = name
+	}
+	return ref, picked, nil
+}
+
+func filter(limits []*rules.Limit, keep func(*rules.Limit) bool) []*rules.Limit {
+	return slices.DeleteFunc(slices.Clone(limits), func(limit *rules.Limit) bool { return !keep(limit) })
+}
+
+// hasNamesake reports whether another of the descriptor's limits has the same id and a different name.
+func hasNamesake(limit *rules.Limit, all []*rules.Limit) bool {
+	return slices.ContainsFunc(all, func(other *rules.Limit) bool {
+		return other.Node == limit.Node && other.ID == limit.ID && other.Name != limit.Name
+	})
+}
+
+func hasTwoInOnePlan(node *rules.Node) bool {
+	return slices.ContainsFunc(append([]string{""}, node.Domain.Plans...), func(plan string) bool {
+		return len(filter(node.LimitsFor(plan), func(limit *rules.Limit) bool { return !limit.Unlimited })) > 1
+	})
+}
+
+// choices lists the ids, and the names that tell limits with one id apart.
+func choices(limits []*rules.Limit) string {
+	var words []string
+	add := func(word string) {
+		if word != "" && !slices.Contains(words, word) {
+			words = append(words, word)
+		}
+	}
+	for _, limit := range limits {
+		add(limit.ID)
+		if limit.Name != "" && hasNamesake(limit, slices.Collect(limit.Node.Limits)) {
+			add(limit.Name)
+		}
+	}
+	return strings.Join(words, ", ")
+}
+
+// checkPlan takes "" for no plan.
+func checkPlan(domain *rules.Domain, plan string) error {
+	switch {
+	case plan == "", slices.Contains(domain.Plans, plan):
+		return nil
+	case domain.Plans == nil:
+		return invalid.Errorf("domain %s has no plans", domain.Name)
+	}
+	return invalid.Errorf("there is no plan %q; the plans are: %s", descriptor.Printable(plan), strings.Join(domain.Plans, ", "))
+}
+
+// accountOf names the account in a subject, if it has one.
+func accountOf(domain *rules.Domain, subject descriptor.Subject) (descriptor.Subject, bool) {
+	for _, entry := range subject.Entries {
+		if entry.Key == domain.PlanBy && domain.HasAccountTerms {
+			return descriptor.Subject{Domain: domain.Name, Entries: []descriptor.StoredEntry{entry}}, true
+		}
+	}
+	return descriptor.Subject{}, false
+}
+
+// inPlan returns the first of the picked limits that the account's plan has, and
+// the account's terms. namedPlan is the plan that its calls bring, if they do.
+func (a *Accounts) inPlan(ctx context.Context, t *target, given descriptor.Subject, picked []*rules.Limit, namedPlan string) (*rules.Limit, *store.Terms, error) {
+	if err := checkPlan(t.domain, namedPlan); err != nil {
+		return nil, nil, err
+	}
+	account, hasAccount := accountOf(t.domain, given)
+	if !hasAccount {
+		// Accounts on any plan may call with this descriptor.
+		return picked[0], nil, nil
+	}
+	terms, err := a.Store.ReadRecord(ctx, account)
+	if err != nil {
+		return nil, nil, err
+	}
+	plan := PlanOf(t.domain, terms, namedPlan)
+	for _, limit := range picked {
+		if limit.Plan == "" || limit.Plan == plan {
+			return limit, terms, nil
+		}
+	}
+	advice := "set the plan first"
+	if terms == nil || terms.Plan == "" {
+		advice += ", or give --plan if its calls bring one"
+	}
+	return nil, nil, invalid.Errorf("plan %s has no limit %q, so this would have no effect; %s", plan, picked[0].ID, advice)
+}

@@ -1,0 +1,87 @@
+package limiter
+
+import (
+	"github.com/ratelimitd/ratelimitd/internal/accounts"
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
+)
+
+// eachDemand visits each counter that the request has in any plan once, those of the likeliest plan first.
+func (r *request) eachDemand(visit func(p *proposal, d *demand)) {
+	plans := []string{r.plan()}
+	if r.account != nil {
+		plans = append(plans, r.domain.Plans...)
+	}
+	seen := map[descriptor.Address]bool{}
+	var p proposal
+	for i, plan := range plans {
+		if i > 0 && plan == plans[0] {
+			continue
+		}
+		r.propose(plan, &p)
+		for k := range p.demands {
+			if d := &p.demands[k]; !seen[d.counter] {
+				seen[d.counter] = true
+				visit(&p, d)
+			}
+		}
+	}
+}
+
+// Facts implements store.Planner. Even a remembered plan may have changed, so the facts cover them all.
+func (r *request) Facts() (facts []store.Fact) {
+	r.eachDemand(func(p *proposal, d *demand) {
+		leader := &p.claims[d.leader]
+		fact := store.Fact{}
+		if own := r.items[leader.item].own; own != nil {
+			fact.Own = own.Record
+			fact.Sizer = sizer{limit: leader.limit, domain: r.domain, namedPlan: r.namedPlan, byPlan: r.goesByPlan(leader.limit)}
+		}
+		if r.followsAccount(leader.limit) {
+			fact.Account = r.account.Record
+		}
+		for _, op := range p.ops[d.firstOp : d.lastOp+1] {
+			fact.Op = op
+			facts = append(facts, fact)
+		}
+	})
+	return facts
+}
+
+// goesByPlan reports whether the limit's counter is to be booked only if the account's real plan has it.
+func (r *request) goesByPlan(limit *rules.Limit) bool {
+	// A settlement goes to the counters that its reservation is known to have charged.
+	isKnown := r.settlement != nil && !r.settlement.isProvisional
+	return limit.Node.HasPlans() && !isKnown
+}
+
+// sizer implements store.Sizer for the counter of one limit.
+type sizer struct {
+	domain    *rules.Domain
+	limit     *rules.Limit
+	namedPlan string
+	byPlan    bool
+}
+
+func (s sizer) Size(account, own *store.Terms, now algorithms.Micros) (algorithms.Meter, bool) {
+	limit := limitOn(s.limit.Counter, s.limit.Node.LimitsFor(accounts.PlanOf(s.domain, account, s.namedPlan)))
+	if limit == nil && s.byPlan {
+		return algorithms.Meter{}, false
+	}
+	if limit == nil {
+		limit = s.limit
+	}
+	return accounts.MeterOf(limit, account, own, now), true
+}
+
+// limitOn returns the largest of the limits that count in that counter, or nil.
+func limitOn(counter descriptor.Digest, limits []*rules.Limit) (largest *rules.Limit) {
+	for _, limit := range limits {
+		if !limit.Unlimited && limit.Counter == counter && (largest == nil || limit.Meter.Burst > largest.Meter.Burst) {
+			largest = limit
+		}
+	}
+	return largest
+}
