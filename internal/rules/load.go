@@ -1,12 +1,8 @@
 package rules
 
 import (
-	"cmp"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -75,11 +71,11 @@ func newLoader(options Options) *loader {
 func Load(options Options, paths ...string) (*Set, error) {
 	l := newLoader(options)
 	for _, path := range paths {
-		files, err := listFiles(path, options.Lenient)
+		found, err := listFiles(path, options.Lenient)
 		if err != nil {
 			return nil, err
 		}
-		for _, file := range files {
+		for _, file := range found.files {
 			l.add(l.File(file.path))
 		}
 	}
@@ -121,43 +117,4 @@ func (l *loader) finish(source string) (*Set, error) {
 	}
 	set.Warnings = l.Warnings
 	return set, nil
-}
-
-type ruleFile struct {
-	path string
-	info fs.FileInfo
-}
-
-// TestSuffix ends the name of a file of rule tests, which may lie beside the rules.
-const TestSuffix = "_test.yaml"
-
-// listFiles follows symbolic links and skips hidden names, so that it sees
-// each file of a Kubernetes ConfigMap once.
-func listFiles(root string, anyName bool) (files []ruleFile, err error) {
-	var visit func(path string, ancestors []fs.FileInfo) error
-	visit = func(path string, ancestors []fs.FileInfo) error {
-		wanted := path == root || anyName ||
-			slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) && !strings.HasSuffix(path, TestSuffix)
-		info, err := os.Stat(path)
-		if err != nil || !info.IsDir() {
-			if wanted && err == nil {
-				files = append(files, ruleFile{path, info})
-			} else if wanted {
-				return fmt.Errorf("read the rules: %w", err)
-			}
-			return nil
-		}
-		if slices.ContainsFunc(ancestors, func(ancestor fs.FileInfo) bool { return os.SameFile(ancestor, info) }) {
-			return nil
-		}
-		entries, err := os.ReadDir(path)
-		for _, entry := range entries {
-			if !strings.HasPrefix(entry.Name(), ".") {
-				err = cmp.Or(err, visit(filepath.Join(path, entry.Name()), append(ancestors, info)))
-			}
-		}
-		return err
-	}
-	err = visit(root, nil)
-	return files, err
 }
