@@ -20,8 +20,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/experimental"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
@@ -83,9 +85,10 @@ func (d *Daemon) addGRPC() error {
 	}
 	options := []grpc.ServerOption{
 		d.interceptors(), grpc.ForceServerCodecV2(service.Codec()),
-		grpc.MaxRecvMsgSize(service.MaxMessageSize), grpc.MaxConcurrentStreams(16_384),
+		// This ceiling is for health checks and reflection. The decision services have their own.
+		grpc.MaxRecvMsgSize(service.SmallRequestSize), grpc.MaxConcurrentStreams(16_384),
 		// Workers keep their grown stacks, and fixed windows stop the pings that measure bandwidth.
-		grpc.NumStreamWorkers(256), grpc.StaticConnWindowSize(1 << 20), grpc.StaticStreamWindowSize(1 << 16),
+		grpc.NumStreamWorkers(256), grpc.StaticConnWindowSize(1 << 20), grpc.StaticStreamWindowSize(service.SmallRequestSize),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: d.settings.ConnectionAge, MaxConnectionAgeGrace: d.settings.ConnectionGrace}),
 	}
@@ -95,8 +98,7 @@ func (d *Daemon) addGRPC() error {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
 	rpc := grpc.NewServer(options...)
-	d.Service.RegisterRLS(rpc)
-	d.Service.RegisterQuota(rpc)
+	d.Service.RegisterGRPC(rpc)
 	healthpb.RegisterHealthServer(rpc, d.health)
 	reflection.Register(rpc)
 	d.servers = append(d.servers, server{name: "grpc", addr: d.settings.GRPCAddr, serve: rpc.Serve, stop: func(ctx context.Context) {
@@ -106,10 +108,22 @@ func (d *Daemon) addGRPC() error {
 	return nil
 }
 
+// http2Limits gives a connection room for all of its streams' windows. Otherwise the
+// unread bodies of requests that wait for memory would block every other request on it.
+func http2Limits() *http.HTTP2Config {
+	const streams = 250
+	return &http.HTTP2Config{
+		MaxConcurrentStreams:          streams,
+		MaxReceiveBufferPerStream:     service.SmallRequestSize,
+		MaxReceiveBufferPerConnection: streams * service.SmallRequestSize,
+		MaxReadFrameSize:              16 << 10,
+	}
+}
+
 // AddHTTP serves a handler from Run on, with TLS if config is not nil.
 func (d *Daemon) AddHTTP(name, addr string, config *tls.Config, handler http.Handler) {
 	web := &http.Server{
-		Handler: handler, TLSConfig: config, Protocols: new(http.Protocols),
+		Handler: handler, TLSConfig: config, Protocols: new(http.Protocols), HTTP2: http2Limits(),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(d.settings.Logger.Handler(), slog.LevelDebug),
 	}
@@ -176,7 +190,9 @@ func (d *Daemon) addAdmin() error {
 	if s.AdminToken == "" && s.AdminClientCA == "" && !service.IsLoopback(s.AdminAddr) {
 		return fmt.Errorf("the admin address %s is not on loopback, so it needs --admin-token or --admin-client-ca", s.AdminAddr)
 	}
-	rpc, mux := grpc.NewServer(d.interceptors(), grpc.MaxRecvMsgSize(service.MaxMessageSize)), http.NewServeMux()
+	// A pool would keep the buffers of a large message after it has been answered.
+	rpc := grpc.NewServer(d.interceptors(), grpc.MaxRecvMsgSize(service.MaxNativeMessageSize), experimental.BufferPool(mem.NopBufferPool{}))
+	mux := http.NewServeMux()
 	(&service.Admin{Limiter: d.Service.Limiter, Store: d.Store, Secrets: d.secrets, Logger: s.Logger}).Register(rpc, mux)
 	reflection.Register(rpc)
 	d.activity.RegisterPage(mux, d.status)
@@ -188,7 +204,7 @@ func (d *Daemon) addAdmin() error {
 	config, err := certs.Files{Cert: s.TLS.Cert, Key: s.TLS.Key, CA: s.AdminClientCA}.Server(tls.RequireAndVerifyClientCert)
 	d.AddHTTP("admin", s.AdminAddr, config, service.GuardAdmin(s.AdminToken, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
-			rpc.ServeHTTP(w, r)
+			service.BudgetedGRPC(rpc).ServeHTTP(w, r)
 			return
 		}
 		mux.ServeHTTP(w, r)

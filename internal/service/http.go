@@ -3,9 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -39,7 +36,7 @@ func newGateway(mux *http.ServeMux) *runtime.ServeMux {
 		}),
 		runtime.WithMetadata(func(_ context.Context, r *http.Request) metadata.MD { return traceHeaders(r) }),
 	)
-	mux.Handle("/v1/", http.MaxBytesHandler(gateway, MaxBodySize))
+	mux.Handle("/v1/", budgetedGateway(gateway))
 	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openapi.Document)
@@ -75,14 +72,16 @@ func (r *reply) writeHeader(w http.ResponseWriter, allowed bool, deniedStatus in
 
 // ServeJSON answers a ShouldRateLimit request written as JSON.
 func (s *Service) ServeJSON(w http.ResponseWriter, r *http.Request) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodySize))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		http.Error(w, fmt.Sprintf("the body is larger than %d MiB", MaxBodySize>>20), http.StatusRequestEntityTooLarge)
+	in := newIntake(newBodySender(w, r), jsonFormat)
+	defer in.release()
+	body, err := in.readJSON(w, r)
+	if err != nil {
+		http.Error(w, status.Convert(err).Message(), refusalStatus(err))
 		return
 	}
 	var request rlsv3.RateLimitRequest
 	var e exchange
-	if err = cmp.Or(err, protojson.Unmarshal(body, &request)); err == nil {
+	if err = protojson.Unmarshal(body, &request); err == nil {
 		e.request, err = proto.Marshal(&request)
 	}
 	if err != nil {

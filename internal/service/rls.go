@@ -17,7 +17,7 @@ import (
 
 // exchange is one ShouldRateLimit call with all the memory it needs, which is reused.
 type exchange struct {
-	request  []byte
+	request  []byte // never reused, since the call's strings point into it
 	call     limiter.Call
 	entries  []descriptor.Entry
 	verdict  limiter.Verdict
@@ -46,17 +46,26 @@ func (s *Service) answer(ctx context.Context, e *exchange) error {
 }
 
 // RegisterRLS adds Envoy's RateLimitService to a server that uses Codec.
+//
+// Its messages pass as bytes. The generated decoder refuses strings that are not UTF-8,
+// Envoy sends header values as they came, and an error would let such a request through.
 func (s *Service) RegisterRLS(server *grpc.Server) {
 	info := &grpc.UnaryServerInfo{FullMethod: rlsv3.RateLimitService_ShouldRateLimit_FullMethodName}
-	handle := func(ctx context.Context, request any) (any, error) {
-		return request, s.answer(ctx, request.(*exchange))
-	}
+	handle := s.shouldRateLimit
 	description := rlsv3.RateLimitService_ServiceDesc
 	description.Methods = []grpc.MethodDesc{{
 		MethodName: description.Methods[0].MethodName,
-		Handler: func(_ any, ctx context.Context, receive func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		Handler: func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			stream, err := streamOf(ctx)
+			if err != nil {
+				return nil, err
+			}
+			in := newIntake(stream, rlsFormat)
+			defer in.release()
+
 			e := exchanges.Get().(*exchange)
-			if err := receive(e); err != nil {
+			e.request, err = in.readMessage(ctx, stream.RecvCompress())
+			if err != nil {
 				return nil, err
 			}
 			if intercept == nil {
@@ -68,28 +77,26 @@ func (s *Service) RegisterRLS(server *grpc.Server) {
 	server.RegisterService(&description, nil)
 }
 
-// Codec is the protobuf codec, except that ShouldRateLimit's messages pass as
-// bytes. The generated decoder refuses strings that are not UTF-8, Envoy sends
-// header values as they came, and an error would let such a request through.
+// shouldRateLimit takes an exchange, and returns the encoded response as a mem.Buffer.
+func (s *Service) shouldRateLimit(ctx context.Context, request any) (any, error) {
+	e := request.(*exchange)
+	if err := s.answer(ctx, e); err != nil {
+		return nil, err
+	}
+	response := mem.SliceBuffer(slices.Clone(e.response))
+	e.release()
+	return response, nil
+}
+
+// Codec is the protobuf codec, except that it sends a response that is already encoded as it is.
 func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(protocodec.Name)} }
 
 type codec struct{ encoding.CodecV2 }
 
-func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
-	e, ok := message.(*exchange)
-	if !ok {
-		return c.CodecV2.Unmarshal(data, message)
-	}
-	e.request = slices.Grow(e.request[:0], data.Len())[:data.Len()]
-	data.CopyTo(e.request)
-	return nil
-}
-
 func (c codec) Marshal(message any) (mem.BufferSlice, error) {
-	e, ok := message.(*exchange)
+	encoded, ok := message.(mem.Buffer)
 	if !ok {
 		return c.CodecV2.Marshal(message)
 	}
-	defer e.release()
-	return mem.BufferSlice{mem.SliceBuffer(slices.Clone(e.response))}, nil
+	return mem.BufferSlice{encoded}, nil
 }

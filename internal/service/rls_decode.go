@@ -1,6 +1,8 @@
 package service
 
 import (
+	"unsafe"
+
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
@@ -61,7 +63,10 @@ func (m *message) wrapped() (value uint64) {
 // decode reads an envoy.service.ratelimit.v3.RateLimitRequest. It stops just
 // past each ceiling, which the limiter then reports.
 func (e *exchange) decode() error {
-	text, broken := string(e.request), false // every string of the call is a piece of this one
+	// Every string of the call is a piece of this one. It can share the request's
+	// memory, which spares a large call a copy, because that is never written again.
+	text := unsafe.String(unsafe.SliceData(e.request), len(e.request))
+	broken := false
 	e.call, e.entries = limiter.Call{Items: e.call.Items[:0]}, e.entries[:0]
 	for request := (message{data: e.request, end: len(e.request), broken: &broken}); request.next(); {
 		switch {

@@ -132,7 +132,7 @@ func TestRefusalsOverHTTP(t *testing.T) {
 		{"/json", request(`a,"limit":{"unit":99}`), 400, "its unit"},
 		{"/json", request(strings.Fields(strings.Repeat("a ", 1001))...), 400, "at most 1000 descriptors"},
 		{"/json", strings.Repeat(" ", MaxBodySize+1), 413, "larger than 4 MiB"},
-		{"/v1/consume", strings.Repeat(" ", MaxBodySize+1), 400, "too large"},
+		{"/v1/consume", strings.Repeat(" ", MaxBodySize+1), 413, "larger than 4 MiB"},
 		{"/v1/consume", `{"domain":"d","amuont":1}`, 400, "amuont"},
 		{"/v1/settle", `{"reservation":"x"}`, 400, "not one that Reserve gave out"},
 		{"/check/d", "", 404, "no http section"},

@@ -14,10 +14,17 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-// Ceilings on what a caller may send. Envoy's largest header is 8 MiB.
+// Ceilings on what a caller may send.
 const (
+	// MaxMessageSize is for Envoy's calls. Its largest header is 8 MiB, which a call may hold several times.
 	MaxMessageSize = 32 << 20
-	MaxBodySize    = 4 << 20
+	// MaxNativeMessageSize is lower, because the native and admin APIs copy a message to decode it.
+	MaxNativeMessageSize = 16 << 20
+	MaxBodySize          = 4 << 20
+	// MaxRequestItems bounds the values of a JSON body, and the nested messages and list elements of a gRPC one.
+	MaxRequestItems = 100_000
+	// SmallRequestSize is the most that is read without waiting for memory. It is above Envoy's default limit on headers.
+	SmallRequestSize = 64 << 10
 )
 
 // Service decides calls for every transport.
