@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -106,8 +105,9 @@ func (in *intake) decodeProto(ctx context.Context, encoded []byte, request proto
 // interceptors and stats handlers come too late, and taps too early. These methods are not
 // part of its stable API. If a release changes them, every call fails, and so do the tests.
 type transportStream interface {
-	// Read returns exactly n bytes. Flow control holds back what has not been asked for.
-	Read(n int) (mem.BufferSlice, error)
+	// ReadMessageHeader, despite its name, fills a buffer of any size with the stream's next
+	// bytes, and allocates nothing. Flow control holds back what has not been asked for.
+	ReadMessageHeader(buffer []byte) error
 	RecvCompress() string
 	WriteStatus(*status.Status) error
 }
@@ -125,12 +125,11 @@ func streamOf(ctx context.Context) (streamSender, error) {
 
 // Read must not be given a buffer that reaches past the end of the message.
 func (s streamSender) Read(buffer []byte) (int, error) {
-	data, err := s.transportStream.Read(min(len(buffer), readAhead))
-	if err != nil {
+	size := min(len(buffer), readAhead)
+	if err := s.ReadMessageHeader(buffer[:size]); err != nil {
 		return 0, err
 	}
-	defer data.Free()
-	return data.CopyTo(buffer), nil
+	return size, nil
 }
 
 func (s streamSender) cutOff() {
