@@ -53,8 +53,8 @@ func connect() *client.Client {
 		{key: account, rate_limit: {unit: minute, requests_per_unit: 2}},
 		{key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}]}`)))
 	l := offline.Limiter(set, func() time.Time { return time.Unix(1_800_000_000, 0) })
-	server := grpc.NewServer()
-	(&service.Service{Limiter: l, Replies: service.Replies{Headers: service.HeaderStyles["x-ratelimit"]}}).RegisterQuota(server)
+	server := grpc.NewServer(grpc.ForceServerCodecV2(service.Codec()))
+	(&service.Service{Limiter: l, Replies: service.Replies{Headers: service.HeaderStyles["x-ratelimit"]}}).RegisterGRPC(server)
 	c := client.New(serve(server), "api")
 	c.Timeout = time.Minute
 	return c

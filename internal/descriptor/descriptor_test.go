@@ -54,3 +54,13 @@ func TestSecretsShowOnlyListedValues(t *testing.T) {
 		t.Error("the fingerprint does not follow its key")
 	}
 }
+
+func TestALongValueHasTheDigestOfItsBytes(t *testing.T) {
+	for _, size := range []int{pieceSize, pieceSize + 1, 3 * pieceSize, 1_000_001} {
+		value := strings.Repeat("0123456", size)[:size]
+		want := sum(appendPart(appendPart(nil, "key"), value))
+		if got := Sum("key", value); got != want {
+			t.Errorf("a value of %d bytes has the digest %s, want %s", size, got, want)
+		}
+	}
+}

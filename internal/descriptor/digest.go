@@ -15,9 +15,29 @@ type Digest [16]byte
 func Sum(parts ...string) Digest {
 	buffer := make([]byte, 0, 256)
 	for _, part := range parts {
+		if len(part) > pieceSize {
+			return sumInPieces(parts)
+		}
 		buffer = appendPart(buffer, part)
 	}
 	return sum(buffer)
+}
+
+const pieceSize = 4096
+
+// sumInPieces is Sum for parts too long to copy: a caller can send a value of many megabytes.
+func sumInPieces(parts []string) Digest {
+	hash := sha256.New()
+	piece := make([]byte, pieceSize)
+	for _, part := range parts {
+		hash.Write(binary.AppendUvarint(piece[:0], uint64(len(part))))
+		for part != "" {
+			size := copy(piece, part)
+			hash.Write(piece[:size])
+			part = part[size:]
+		}
+	}
+	return Digest(hash.Sum(nil)[:len(Digest{})])
 }
 
 func appendPart(buffer []byte, part string) []byte {

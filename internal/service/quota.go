@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
@@ -21,11 +20,6 @@ const maxQuotaDescriptors = 100
 type Quota struct {
 	pb.UnimplementedQuotaServiceServer
 	service *Service
-}
-
-// RegisterQuota adds QuotaService to a server.
-func (s *Service) RegisterQuota(server *grpc.Server) {
-	pb.RegisterQuotaServiceServer(server, Quota{service: s})
 }
 
 type quotaRequest interface {
