@@ -46,7 +46,7 @@ func TestServingWithNoFlags(t *testing.T) {
 	cli(t, d, "check api account=acme account=acme,token=t1", 0, "allowed", "token 100 per minute 1 99")
 	cli(t, d, "check api account=acme --cost 1001 --json", 1, `"allowed":false`)
 	cli(t, d, "check api account", 2, "not key=value")
-	holds(t, d.Output.String(), "embedded example", "in memory", "finished call")
+	holds(t, d.Output.String(), "embedded example", "using the embedded store", "finished call")
 	holds(t, fetch(t, d.HTTP+"/openapi.json", "").body, "/v1/consume")
 
 	conn := dial(t, d.GRPC)
