@@ -56,8 +56,7 @@ func (a *Accounts) update(ctx context.Context, edits ...store.Edit) ([]*store.Te
 	}
 	now := a.Store.Now()
 	for i, terms := range results {
-		// Taking it for an account makes the cache note a record that has been cleared, too.
-		a.Cache.Learn(store.Version{Record: edits[i].Subject.Home(), IsAccount: true}, terms, now)
+		a.Cache.Set(edits[i].Subject.Home(), terms, now)
 	}
 	return results, nil
 }

@@ -24,8 +24,12 @@ func windowOf(limit *rules.Limit, account *store.Terms, now algorithms.Micros) a
 	if account == nil || !limit.FollowsAnchor() {
 		return limit.Window(now, 0)
 	}
-	window := limit.Window(now, account.AnchorDay)
 	changes := account.AnchorChanges
+	if len(changes) > 0 {
+		// The terms may be newer than the time. A window that ended in between must not be taken to go on.
+		now = max(now, algorithms.At(changes[len(changes)-1].At))
+	}
+	window := limit.Window(now, account.AnchorDay)
 	if len(changes) == 0 || algorithms.At(changes[len(changes)-1].At) < window.Start-window.Before {
 		return window
 	}

@@ -87,8 +87,8 @@ func (c *Cache) Recall(versions []store.Version, now algorithms.Micros) {
 
 func (e cacheEntry) age(now algorithms.Micros) uint32 { return uint32(now/tick) - e.checkedAt }
 
-// Learn notes what the store has shown. That a record does not exist is the
-// usual case, and is worth remembering only for an account.
+// Learn notes what the store has shown to a call that expected that version. That a record
+// does not exist is the usual case, and is worth remembering only for an account.
 func (c *Cache) Learn(expected store.Version, found *store.Terms, now algorithms.Micros) {
 	if found == nil && expected.Terms == nil && !expected.IsAccount {
 		return
@@ -96,13 +96,28 @@ func (c *Cache) Learn(expected store.Version, found *store.Terms, now algorithms
 	key := c.keyOf(expected.Record)
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
+	if entry, isKnown := c.entries[key]; isKnown && !c.shared[entry.terms].terms.Equal(expected.Terms) {
+		// The cache has changed while the call was under way, so it may know better.
+		return
+	}
+	c.put(key, found, now)
+}
+
+// Set notes terms that this replica has just stored.
+func (c *Cache) Set(record descriptor.Address, terms *store.Terms, now algorithms.Micros) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.put(c.keyOf(record), terms, now)
+}
+
+func (c *Cache) put(key uint64, terms *store.Terms, now algorithms.Micros) {
 	entry, isKnown := c.entries[key]
-	if !isKnown || !c.shared[entry.terms].terms.Equal(found) {
+	if !isKnown || !c.shared[entry.terms].terms.Equal(terms) {
 		c.forget(key)
-		if found == nil && !expected.IsAccount || !c.makeRoom(found, now) {
+		if !c.makeRoom(terms, now) {
 			return
 		}
-		entry.terms = c.share(found)
+		entry.terms = c.share(terms)
 	}
 	entry.checkedAt = uint32(now / tick)
 	c.entries[key] = entry

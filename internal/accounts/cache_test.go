@@ -62,7 +62,17 @@ func TestAnAbsentRecordIsRememberedOnlyForAnAccount(t *testing.T) {
 
 	c.Learn(token, store.Seal(store.Terms{Plan: "x"}), noon)
 	c.Learn(recall(c, token.Record, noon), nil, noon)
-	rig.Expect(t, "the token once it is cleared", recall(c, token.Record, noon).Trust == store.Guessed && c.termsBytes == 0, true)
+	rig.Expect(t, "the token once it is cleared", recall(c, token.Record, noon).Terms == nil && c.termsBytes == 0, true)
+}
+
+func TestALateAnswerDoesNotReplaceNewerTerms(t *testing.T) {
+	c := NewCache()
+	older, newer := store.Seal(store.Terms{Plan: "free"}), store.Seal(store.Terms{Plan: "pro"})
+	c.Learn(account(1), older, noon)
+	asked := recall(c, account(1).Record, noon)
+	c.Set(asked.Record, newer, noon)
+	c.Learn(asked, older, noon)
+	rig.Expect(t, "the plan", recall(c, asked.Record, noon).Terms.Plan, "pro")
 }
 
 func TestAVersionIsNeverFresherThanItsCheck(t *testing.T) {

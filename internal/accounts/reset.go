@@ -54,6 +54,9 @@ func checkOwnCounters(t *target, picked []*rules.Limit) error {
 }
 
 func (a *Accounts) empty(ctx context.Context, t *target, limits []*rules.Limit) error {
+	if len(limits) == 0 {
+		return nil
+	}
 	if slices.ContainsFunc(limits, func(limit *rules.Limit) bool { return limit.Sync > 0 }) {
 		if err := a.recallLeases(ctx, t.subject); err != nil {
 			return err

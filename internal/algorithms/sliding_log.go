@@ -20,6 +20,9 @@ func (slidingLog) advance(m *Meter, s State, now Micros) State {
 func (slidingLog) used(_ *Meter, s State) float64 { return s.Count }
 
 func (slidingLog) add(m *Meter, s State, amount float64, when Micros) State {
+	if when <= s.At-m.Window.Length {
+		return s
+	}
 	if amount < 0 {
 		return takeBack(s, -amount, when)
 	}
@@ -49,9 +52,13 @@ func insert(m *Meter, s State, event Event) State {
 	return s
 }
 
-// takeBack removes the amount from the events up to when, the latest first.
+// takeBack removes the amount from the events nearest to when. Those from then on
+// go first, because a charge that was slow to reach Redis is logged after its time.
 func takeBack(s State, amount float64, when Micros) State {
-	kept := countUpTo(s.Log, when)
+	kept := countUpTo(s.Log, when-1)
+	for found := 0.0; found < amount && kept < len(s.Log); kept++ {
+		found += s.Log[kept].Amount
+	}
 	later := s.Log[kept:]
 	var remainder []Event
 	for ; amount > 0 && kept > 0; kept-- {

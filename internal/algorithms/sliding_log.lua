@@ -16,8 +16,11 @@ end
 ---@type Add
 local function add(count, previous, log, amount, when, now, limit, span, start, finish, denied, earlier, slot)
   if when > now - span then
-    local cut = #log
-    while cut > 0 and struct.unpack('<d', log, cut - 15) > when do cut = cut - 16 end
+    local cut, last_kept, found = #log, amount < 0 and when - 1 or when, 0
+    while cut > 0 and struct.unpack('<d', log, cut - 15) > last_kept do cut = cut - 16 end
+    while found < -amount and cut < #log do
+      found, cut = found + struct.unpack('<d', log, cut + 9), cut + 16
+    end
     local later, middle, left = string.sub(log, cut + 1), '', amount
     if amount > 0 then
       count, middle = count + amount, struct.pack('<dd', when, amount)

@@ -164,10 +164,6 @@ func (r *request) settleLine(op *store.Op, line reservationLine, limit *rules.Li
 	case isSlot:
 		op.Kind, op.Slot = store.Release, slotOf(r.id)
 	default:
-		if s.isProvisional && limit.Algorithm == rules.SlidingLog && r.now-at < op.Meter.Window.Length {
-			// Redis may have logged the estimate a little later, and a refund reaches only what is not after it.
-			at = r.now
-		}
 		settleDifference(op, s.actual, line.Times, line.Charged, at)
 	}
 }

@@ -110,14 +110,10 @@ func (l *line) combine(next step) bool {
 		return false
 	}
 	switch {
-	case last.kind == store.Report && next.kind == store.Report:
+	case last.kind == next.kind && (next.kind == store.Report || next.kind == store.Refund):
 		last.Amount += next.Amount
 	case last.kind == store.Report && next.kind == store.Refund && next.Amount <= last.Amount:
 		last.Amount -= next.Amount
-	case last.kind == store.Refund && next.kind == store.Refund:
-		// A refund reaches only the usage up to its own time, so it takes the later one.
-		last.Amount += next.Amount
-		last.At = next.At
 	default:
 		return false
 	}

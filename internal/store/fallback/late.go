@@ -54,7 +54,7 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 		return
 	}
 	if err == nil {
-		s.learn(txn, result)
+		s.learn(txn, result, verdict.at)
 	}
 	switch {
 	case err != nil, result.Stale:
@@ -72,11 +72,11 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 }
 
 // learn keeps a replica that never gets an answer in time from never learning anything.
-func (s *Store) learn(txn *store.Txn, result *store.Result) {
+func (s *Store) learn(txn *store.Txn, result *store.Result, askedAt algorithms.Micros) {
 	s.memory.remember(txn, result)
 	for i, record := range result.Records {
 		if record.Read && s.options.Cache != nil {
-			s.options.Cache.Learn(txn.Expect[i], record.Terms, s.Now())
+			s.options.Cache.Learn(txn.Expect[i], record.Terms, askedAt)
 		}
 	}
 }
@@ -103,8 +103,8 @@ func (a *attempt) takeBack(p *part, verdict told) []store.Op {
 		return nil
 	}
 	hasUnconditional := slices.ContainsFunc(p.txn.Ops, func(op store.Op) bool { return op.Kind.Unconditional() })
-	if verdict.mayRetry() && hasUnconditional {
-		// The receipt has to stay, or the retry would report this usage again.
+	if verdict.mayRetry() && (hasUnconditional || !a.hasMetShardThatIsDown()) {
+		// The receipt stays for the retry. That would otherwise report the usage again, or overtake the undoing and go free.
 		return nil
 	}
 	for i, position := range p.ops {
@@ -114,6 +114,11 @@ func (a *attempt) takeBack(p *part, verdict told) []store.Op {
 		}
 	}
 	return opposites(&p.txn, &p.result, store.OpKind.NeedsPass)
+}
+
+// hasMetShardThatIsDown reports whether retries will fail too, so that they must not use up quota on the other shards.
+func (a *attempt) hasMetShardThatIsDown() bool {
+	return slices.ContainsFunc(a.parts, func(p *part) bool { return p.failure != nil && !a.TakesWrites(p.tag) })
 }
 
 // opposites returns the operations that undo those of the wanted kinds, and the receipts if the transaction left any.

@@ -16,6 +16,8 @@ const (
 	rememberedLogBytes = 24 << 20
 	// recentTraffic is the age at which traffic counts half towards a replica's share.
 	recentTraffic = 30 * algorithms.Second
+	// largestWeight keeps a replica that has hardly seen a counter from denying nearly all that is left of it.
+	largestWeight = 32
 )
 
 // memory holds each counter as this replica last knew it.
@@ -41,7 +43,7 @@ func (n note) weight() float64 {
 	if n.mine <= 0 {
 		return 1
 	}
-	return max(1, float64(n.total/n.mine))
+	return min(max(1, float64(n.total/n.mine)), largestWeight)
 }
 
 func newMemory() *memory {
@@ -58,6 +60,9 @@ func (m *memory) put(op *store.Op, state algorithms.State, n note) {
 }
 
 func (m *memory) putReceipt(receipt *store.Receipt, at, now algorithms.Micros) {
+	if m.counters.Get(receipt.Key.ID, now).State.Count > float64(receipt.Serial) {
+		return
+	}
 	m.counters.Put(receipt.Key.ID, table.Entry[note]{State: receipt.State(at), Expiry: now + receipt.Keep}, receipt.Keep, now)
 }
 
@@ -97,14 +102,15 @@ func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
 			state, growth = known.State, 0
 		}
 	}
-	fade := float64(recentTraffic) / float64(recentTraffic+max(0, now-known.Note.seenAt))
-	if known.Note.seenAt == 0 {
-		fade = 1
+	// The past fades only as this replica adds to it, or its share would dwindle while it merely looks on.
+	fade := 1.0
+	if mine > 0 {
+		fade = float64(recentTraffic) / float64(recentTraffic+max(0, now-known.Note.seenAt))
 	}
 	m.put(op, state, note{
 		seenAt:     state.At,
-		mine:       float32((float64(known.Note.mine) + mine) * fade),
-		total:      float32((float64(known.Note.total) + max(0, growth)) * fade),
+		mine:       float32(float64(known.Note.mine)*fade + mine),
+		total:      float32(float64(known.Note.total)*fade + max(0, growth)),
 		isFromCall: true,
 	})
 }

@@ -148,8 +148,15 @@ func (a *attempt) mustReadRecordsFirst() bool {
 	if !slices.ContainsFunc(a.txn.Expect, isUnchecked) {
 		return false
 	}
+	if len(a.txn.Alternatives) > 0 {
+		return true
+	}
+	if len(a.txn.Receipts) > 0 {
+		// The next turn could find a receipt that is about to be undone, and so charge nothing.
+		return true
+	}
 	account := a.txn.Account()
-	return len(a.txn.Alternatives) > 0 || slices.ContainsFunc(a.txn.Ops, func(op store.Op) bool {
+	return slices.ContainsFunc(a.txn.Ops, func(op store.Op) bool {
 		isFarFromAccount := account != nil && op.Counter.Tag != account.Record.Tag
 		return op.Kind.Unconditional() || op.FollowsAccount && isFarFromAccount
 	})
@@ -163,7 +170,8 @@ func (a *attempt) readRecords(parts []*part) *store.Failure {
 		if p.failure == nil || p.hasRead {
 			continue
 		}
-		a.followUp(p, told{}, nil)
+		a.result.Degraded = true
+		a.followUp(p, told{at: a.Now()}, nil)
 		if p.txn.Account() != nil {
 			accountFailure = &store.Failure{Fate: store.NotApplied, Cause: p.failure.Cause}
 		}

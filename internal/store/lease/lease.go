@@ -54,6 +54,8 @@ type lease struct {
 	// checkedAt is when the store last confirmed the terms.
 	checkedAt  algorithms.Micros
 	isRenewing bool
+	// hasFailed ends the lease. Each further try could leave a slice charged until its late answer came.
+	hasFailed bool
 }
 
 // Wrap starts the wrapper. Closing it closes inner.
@@ -73,7 +75,7 @@ func (s *Store) Apply(ctx context.Context, txn *store.Txn, result *store.Result)
 	isChecked := txn.AccountIsFresh(s.Now())
 	if renewal, leases := s.startRenewal(txn, isChecked); renewal != nil {
 		err := s.Store.Apply(ctx, renewal, result)
-		isChecked = err == nil && !result.Stale
+		isChecked = err == nil && !result.Stale && !result.Degraded
 		s.finishRenewal(renewal, leases, result, isChecked)
 		if err == nil && result.Stale {
 			return nil
@@ -110,7 +112,7 @@ func (s *Store) leaseFor(op *store.Op, now algorithms.Micros) *lease {
 }
 
 func (l *lease) hasLapsed(now algorithms.Micros) bool {
-	return now >= min(l.toppedUpAt+l.op.Sync, l.checkedAt+idleAfter, l.op.Meter.Reset(l.state))
+	return l.hasFailed || now >= min(l.toppedUpAt+l.op.Sync, l.checkedAt+idleAfter, l.op.Meter.Reset(l.state))
 }
 
 // spend decides the transaction from the leases, if each of them can pay.
@@ -218,6 +220,7 @@ func (s *Store) finishRenewal(renewal *store.Txn, leases []*lease, result *store
 	defer s.mutex.Unlock()
 	for i, l := range leases {
 		l.isRenewing = false
+		l.hasFailed = !isApplied
 		if !isApplied {
 			continue
 		}
