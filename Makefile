@@ -19,9 +19,10 @@ test:
 	go test -race -vet=off -count=1 -parallel 4 ./...
 
 lint:
-	@scripts/install golangci-lint buf
+	@scripts/install golangci-lint buf luacheck lua-language-server
 	go vet ./...
 	golangci-lint run
+	scripts/lint-lua
 	buf lint
 	@fresh=$$(mktemp -d); trap 'rm -r $$fresh' EXIT; \
 	  buf generate -o $$fresh && diff -r -x openapi.go gen $$fresh/gen || { echo 'gen/ is stale: run make generate'; exit 1; }
@@ -40,12 +41,14 @@ bench:
 
 soak:
 	@scripts/install redis-server
-	go test -v -count=1 -timeout 0 -parallel 1 ./internal/store -run 'RandomFaults|Failover' -soak $(SOAK) -seed $(or $(SEED),1)
+	go test -v -count=1 -timeout 0 -parallel 1 ./internal/store/redis -run 'RandomFaults|Failover' -soak $(SOAK) -seed $(or $(SEED),1)
+	go test -count=1 -timeout 0 ./internal/simulation -soak $(SOAK) -seed $(or $(SEED),1)
 	go test -v -count=1 -timeout 30m ./e2e -run Soak -soak
 
 fuzz:
 	go test ./internal/rules -run '^$$' -fuzz FuzzParse -fuzztime $(SOAK)
 	go test ./internal/service -run '^$$' -fuzz FuzzRequest -fuzztime $(SOAK)
+	go test ./internal/limiter -run '^$$' -fuzz FuzzSettle -fuzztime $(SOAK)
 
 dist:
 	rm -rf dist

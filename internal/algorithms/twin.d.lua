@@ -1,5 +1,6 @@
 ---@meta
--- The functions of an algorithm's twin. Times are in microseconds.
+-- Types for scripts/lint-lua: the functions of an algorithm's twin, and the globals
+-- that Redis gives a script. Times are in microseconds.
 --
 -- The Redis store copies each function's body into its scripts, because making
 -- a closure on every call would cost Redis more than the sums. So a twin keeps
@@ -15,14 +16,27 @@
 ---@alias Release fun(count: number, log: string, slot: string): number, string
 
 ---Redis's library for binary strings.
----@class struct
----@field pack fun(format: string, ...: number|string): string
----@field unpack fun(format: string, packed: string, offset?: integer): any, ...
 struct = {}
 
----@class redis
----@field call fun(command: string, ...: string): any
+---@param format string
+---@param ... number|string
+---@return string
+function struct.pack(format, ...) end
+
+---Every field is a number, but for a slot's name.
+---@param format string
+---@param packed string
+---@param offset? number
+---@return number ...
+---@overload fun(format: '<BBBHHdc8', packed: string, offset: number): number, number, number, number, number, number, string
+function struct.unpack(format, packed, offset) end
+
 redis = {}
+
+---@param command string
+---@param ... string
+---@return any
+function redis.call(command, ...) end
 
 ---@type string[]
 KEYS = {}

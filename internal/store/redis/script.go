@@ -96,7 +96,14 @@ type scripts struct {
 	byShape atomic.Pointer[map[shape]*conn.Script]
 }
 
-var generalScript = sync.OnceValue(func() *conn.Script { return conn.NewScript(generalSource()) })
+var generalScript = sync.OnceValue(func() *conn.Script { return newScript(generalSource()) })
+
+var commentLine = regexp.MustCompile(`(?m)^[ \t]*--.*\n`)
+
+// newScript leaves out the lines of comments and type annotations, which Redis has no use for.
+func newScript(source string) *conn.Script {
+	return conn.NewScript(commentLine.ReplaceAllString(source, ""))
+}
 
 func (*scripts) general() *conn.Script { return generalScript() }
 
@@ -115,7 +122,7 @@ func (s *scripts) shaped(wanted shape) (*conn.Script, bool) {
 	if script := s.known()[wanted]; script != nil {
 		return script, true
 	}
-	next := map[shape]*conn.Script{wanted: conn.NewScript(shapedSource(wanted))}
+	next := map[shape]*conn.Script{wanted: newScript(shapedSource(wanted))}
 	maps.Copy(next, s.known())
 	s.byShape.Store(&next)
 	return next[wanted], true
