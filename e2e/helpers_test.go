@@ -75,7 +75,10 @@ func watch(t *testing.T, p *rig.Process) {
 func cli(t *testing.T, d *rig.Daemon, line string, code int, texts ...string) (stdout string) {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), binary, strings.Fields(line)...)
-	if command.Dir, command.Env = rig.Root(), []string{raceOptions}; d != nil {
+	command.Dir = rig.Root()
+	// A serve command must neither make a data folder in the source tree nor open a developer's own.
+	command.Env = []string{raceOptions, "RATELIMITD_DATA_DIR="}
+	if d != nil {
 		command.Env = append(command.Env, "RATELIMITD_GRPC_ADDR="+d.GRPC, "RATELIMITD_HTTP_ADDR="+d.HTTP, "RATELIMITD_ADMIN_ADDR="+d.Admin)
 	}
 	var stderr strings.Builder
@@ -138,6 +141,8 @@ func fetch(t *testing.T, url, body string, headers ...string) answer {
 	read, _ := io.ReadAll(response.Body) // a short body fails the test's own checks
 	return answer{response.StatusCode, response.Header, string(read)}
 }
+
+func metrics(t *testing.T, d *rig.Daemon) string { return fetch(t, d.HTTP+"/metrics", "").body }
 
 func dial(t *testing.T, addr string, options ...grpc.DialOption) *grpc.ClientConn {
 	conn, err := grpc.NewClient(addr, append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, options...)...)

@@ -10,6 +10,8 @@ import (
 type Daemon struct {
 	*Process
 	GRPC, HTTP, Admin string
+	// Dir is its working folder, which is new at each start and outside the source tree.
+	Dir string
 }
 
 // Build compiles ratelimitd into dir.
@@ -30,7 +32,9 @@ func NewDaemon(t T) *Daemon { return &Daemon{GRPC: Addr(t), HTTP: Addr(t), Admin
 func (d *Daemon) Serve(t T, binary string, env []string, args ...string) *Daemon {
 	t.Helper()
 	command := exec.Command(binary, append([]string{"serve", "--grpc-addr", d.GRPC, "--http-addr", d.HTTP, "--admin-addr", d.Admin}, args...)...)
-	command.Env, command.Dir = append([]string{}, env...), t.TempDir()
+	d.Dir = t.TempDir()
+	command.Dir = d.Dir
+	command.Env = append([]string{}, env...)
 	d.Process = Start(t, command)
 	d.AwaitListening(t, d.Admin)
 	return d
