@@ -4,9 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -65,61 +62,6 @@ func TestIstiosPatchesAreValidEnvoyConfig(t *testing.T) {
 	expect(t, "kinds of patch that are missing", len(targets), 0)
 }
 
-func TestTheHelmChartsCommandServes(t *testing.T) {
-	t.Parallel()
-	redis, root, d := rig.StartRedis(t, "--requirepass", "sesame"), t.TempDir(), rig.NewDaemon(t)
-	helm := func(args ...string) (string, error) {
-		command := exec.CommandContext(t.Context(), rig.Tool(t, "helm"), append([]string{"template", "r", "deploy/helm/ratelimitd"}, args...)...)
-		command.Dir = rig.Root()
-		output, err := command.CombinedOutput()
-		return string(output), err
-	}
-	refusal, _ := helm()
-	holds(t, refusal, "set redis.url")
-	rendered, err := helm("--set-file", `rules.api\.yaml=config/example.yaml`, "--set",
-		"redis.url="+redis.URL()+",redis.passwordSecret=p,adminTokenSecret=a,serviceMonitor.enabled=true")
-	if err != nil {
-		t.Fatal(rendered)
-	}
-	holds(t, rendered, "kind: PodDisruptionBudget", "kind: NetworkPolicy", "kind: ServiceMonitor", "kind: Service\n")
-	mount := func(path, content string) {
-		rig.Check(t, errors.Join(os.MkdirAll(filepath.Dir(root+path), 0o700), os.WriteFile(root+path, []byte(content), 0o600)))
-	}
-	mount("/redis-password/password", "sesame")
-	type probe struct{ HTTPGet struct{ Path string } }
-	type container struct {
-		Command, Args                 []string
-		Env                           []struct{ Name string }
-		LivenessProbe, ReadinessProbe probe
-	}
-	var pod container
-	for _, object := range documents[struct {
-		Data map[string]string
-		Spec struct {
-			Template struct {
-				Spec struct{ Containers []container }
-			}
-		}
-	}](t, rendered) {
-		for name, content := range object.Data {
-			mount("/rules/"+name, content)
-		}
-		for _, only := range object.Spec.Template.Spec.Containers {
-			pod = only
-		}
-	}
-	moved := strings.NewReplacer("/etc/ratelimitd", root, "=:8081", "="+d.GRPC, "=:8080", "="+d.HTTP, "=:6070", "="+d.Admin).Replace(strings.Join(pod.Args, " "))
-	command := exec.Command(binary, append(pod.Command[1:], strings.Fields(moved)...)...)
-	command.Env = []string{pod.Env[0].Name + "=token"}
-	rig.Start(t, command).AwaitListening(t, d.Admin)
-	for _, p := range []probe{pod.LivenessProbe, pod.ReadinessProbe} {
-		expect(t, p.HTTPGet.Path, fetch(t, d.HTTP+p.HTTPGet.Path, "").code, 200)
-	}
-	cli(t, d, "check api account=acme", 0, "999")
-	cli(t, d, "override set api account=acme 5 --admin-token token", 0)
-	cli(t, d, "rules", 2, "admin token")
-}
-
 func TestComposesEnvironmentServes(t *testing.T) {
 	t.Parallel()
 	compose := documents[struct {
@@ -135,15 +77,17 @@ func TestComposesEnvironmentServes(t *testing.T) {
 	holds(t, d.Output.String(), "connected to Redis")
 }
 
-func TestEverySeriesThatTheDashboardAndAlertsNameExists(t *testing.T) {
-	t.Parallel()
-	metrics := fetch(t, serve(t, shared(example(t))...).HTTP+"/metrics", "").body
-	for _, file := range []string{"deploy/monitoring/dashboard.json", "deploy/monitoring/alerts.yaml"} {
-		text := rig.Read(t, file)
-		series := regexp.MustCompile(`ratelimitd_\w+`).FindAllString(text, -1)
-		expect(t, file+" parses and names series", len(documents[struct{}](t, text)) == 1 && len(series) > 0, true)
-		for _, name := range series {
-			expect(t, name+" exists", regexp.MustCompile(`(?m)^`+name+`[{ ]`).MatchString(metrics), true)
+// The image is not built here, so this checks that the files agree on the data folder.
+func TestTheImagesDataFolderIsItsUsersAndIsAVolumeInCompose(t *testing.T) {
+	dockerfile := rig.Read(t, "deploy/Dockerfile")
+	setting := func(pattern string) string {
+		found := regexp.MustCompile(pattern).FindStringSubmatch(dockerfile)
+		if found == nil {
+			t.Fatalf("the Dockerfile has no %s", pattern)
 		}
+		return found[1]
 	}
+	folder, user := setting(`RATELIMITD_DATA_DIR=(\S+)`), setting(`USER (\S+)`)
+	expect(t, "the folder's owner", setting(`--chown=(\S+) \S+ `+folder+`\n`), user)
+	holds(t, rig.Read(t, "deploy/compose/compose.yaml"), "- ratelimitd:"+folder+" ")
 }

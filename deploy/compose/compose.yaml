@@ -14,7 +14,9 @@ services:
     environment:
       RATELIMITD_RULES: /etc/ratelimitd/example.yaml
       RATELIMITD_REDIS: redis://redis:6379
-    volumes: [../../config:/etc/ratelimitd:ro]
+    volumes:
+      - ../../config:/etc/ratelimitd:ro
+      - ratelimitd:/var/lib/ratelimitd # The embedded store writes here if RATELIMITD_REDIS is removed.
     ports: ["127.0.0.1:10000:10000"] # Envoy's, which shares this network
 
   envoy:
@@ -28,4 +30,5 @@ services:
       - "sed 's/127.0.0.1, port_value: 10000/0.0.0.0, port_value: 10000/' /etc/envoy/envoy.yaml >/tmp/envoy.yaml && exec envoy -c /tmp/envoy.yaml"
 
 volumes:
+  ratelimitd:
   redis:

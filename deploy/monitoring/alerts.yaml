@@ -7,6 +7,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Redis {{ $labels.shard }} is down, so on_store_failure decides its limits.
+      - alert: RatelimitdShardSlow
+        expr: max by (shard) (ratelimitd_redis_shard_slow) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis {{ $labels.shard }} answers too late for its callers. Move it closer, or raise their timeout.
       - alert: RatelimitdDegraded
         expr: sum(rate(ratelimitd_decisions_total{outcome="degraded"}[5m])) > 0.01 * sum(rate(ratelimitd_calls_total[5m]))
         for: 10m
@@ -37,3 +43,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Accounts in {{ $labels.domain }} hold a plan that the rules lack; see ratelimitd plan list.
+      - alert: RatelimitdJournalFilling
+        # The journal holds 48 MiB.
+        expr: ratelimitd_journal_bytes > 24 * 1024 * 1024
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The journal of usage that awaits Redis is over half full. When it is full, the shortest periods are dropped.
+      - alert: RatelimitdUsageLost
+        expr: sum by (cause) (increase(ratelimitd_journal_lost_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some usage was not written back to Redis ({{ $labels.cause }}), so its counters may be too low.
+      - alert: RatelimitdEvictions
+        expr: sum by (kind) (increase(ratelimitd_evictions_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The embedded store is full, and drops {{ $labels.kind }}s that still apply. Use Redis, or for counters raise --memory-counters.
+      - alert: RatelimitdDataDirFailing
+        expr: ratelimitd_data_dir_failing == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The embedded store cannot write to --data-dir, so usage is not saved and admin changes are refused.
+      - alert: RatelimitdBansNotStored
+        expr: sum(increase(ratelimitd_failed_bans_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Bans were earned and could not be stored, so those clients are only limited. The log has the cause.
+      - alert: RatelimitdSettlementsExpired
+        expr: sum(rate(ratelimitd_settlements_total{outcome="expired"}[15m])) > 0.01 * sum(rate(ratelimitd_settlements_total[15m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of settlements come after their reservations expire, so the estimates stand.

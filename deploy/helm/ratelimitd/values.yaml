@@ -16,6 +16,17 @@ redis:
   passwordSecret: ""
   caSecret: ""
 
+# Without Redis, the one replica keeps plans, bans and long counters in a volume.
+# Unless persistence is enabled, that volume ends with the pod, as at each upgrade.
+persistence:
+  # With it, an upgrade stops the old pod before it starts the new one.
+  enabled: false
+  size: 2Gi
+  # Empty for the cluster's default.
+  storageClass: ""
+  # Or the name of a PersistentVolumeClaim of your own.
+  existingClaim: ""
+
 # A Secret with the key "token". With it the admin port is open in the pod network;
 # without it, only to kubectl exec and kubectl port-forward.
 adminTokenSecret: ""

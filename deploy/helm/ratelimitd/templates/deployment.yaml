@@ -1,5 +1,13 @@
+{{- /* An upgrade with --reuse-values may have no persistence values. */}}
+{{- $persistence := default dict .Values.persistence }}
 {{- if and (gt (int .Values.replicas) 1) (not .Values.redis.url) }}
 {{- fail "set redis.url: without it each replica would count on its own" }}
+{{- end }}
+{{- if and $persistence.enabled .Values.redis.url }}
+{{- fail "set redis.url or persistence.enabled, not both: with Redis the daemon keeps nothing on disk" }}
+{{- end }}
+{{- if and $persistence.existingClaim (not $persistence.enabled) }}
+{{- fail "set persistence.enabled: without it persistence.existingClaim would not be used" }}
 {{- end }}
 {{- if not (or .Values.rules .Values.rulesConfigMap) }}
 {{- fail "set rules or rulesConfigMap" }}
@@ -11,7 +19,12 @@ kind: Deployment
 metadata: {{ include "metadata" . }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if $persistence.enabled }}
+  # The old pod locks the store's file, so a new one could not start beside it.
+  strategy: {type: Recreate}
+  {{- else }}
   strategy: {rollingUpdate: {maxUnavailable: 0}}
+  {{- end }}
   selector:
     matchLabels: {{ include "labels" . }}
   template:
@@ -22,7 +35,15 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
-      securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534, seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+        {{- if $persistence.enabled }}
+        # A new volume belongs to root.
+        fsGroup: 65534
+        {{- end }}
+        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -42,6 +63,8 @@ spec:
             - --drain={{ .Values.drainSeconds }}s
             {{- with .Values.redis.url }}
             - {{ printf "--redis=%s" . | quote }}
+            {{- else }}
+            - --data-dir=/var/lib/ratelimitd
             {{- end }}
             {{- if .Values.redis.passwordSecret }}
             - --redis-password-file=/etc/ratelimitd/redis-password/password
@@ -80,12 +103,22 @@ spec:
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: rules, mountPath: /etc/ratelimitd/rules, readOnly: true}
+            {{- if not .Values.redis.url }}
+            - {name: data, mountPath: /var/lib/ratelimitd}
+            {{- end }}
             {{- range $volume, $secret := $secrets }}{{ if $secret }}
             - {name: {{ $volume }}, mountPath: /etc/ratelimitd/{{ $volume }}, readOnly: true}
             {{- end }}{{ end }}
       volumes:
         - name: rules
           configMap: {name: {{ default (include "name" .) .Values.rulesConfigMap | quote }}}
+        {{- if $persistence.enabled }}
+        - name: data
+          persistentVolumeClaim: {claimName: {{ default (include "name" .) $persistence.existingClaim | quote }}}
+        {{- else if not .Values.redis.url }}
+        - name: data
+          emptyDir: {}
+        {{- end }}
         {{- range $volume, $secret := $secrets }}{{ if $secret }}
         - name: {{ $volume }}
           secret: {secretName: {{ quote $secret }}}
