@@ -2,6 +2,7 @@ package accounts
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -74,6 +75,8 @@ const (
 	failedBanLogInterval = algorithms.Minute
 )
 
+var errTooManyBans = errors.New("too many are being written at once")
+
 // banWriter keeps track of the bans that calls have earned.
 type banWriter struct {
 	inFlight atomic.Int64
@@ -95,6 +98,7 @@ func (a *Accounts) FailedBans() uint64 { return a.bans.failures.Load() }
 func (a *Accounts) Penalize(subject descriptor.Subject, limit *rules.Limit, now algorithms.Micros, deadline time.Time) *store.Ban {
 	if a.bans.inFlight.Add(1) > maxBansInFlight {
 		a.bans.inFlight.Add(-1)
+		a.noteFailedBan(subject, limit, errTooManyBans, now)
 		return nil
 	}
 	stored := make(chan *store.Ban, 1)

@@ -18,8 +18,11 @@ local function add(count, previous, log, amount, when, now, limit, span, start, 
   if when > now - span then
     local cut, last_kept, found = #log, amount < 0 and when - 1 or when, 0
     while cut > 0 and struct.unpack('<d', log, cut - 15) > last_kept do cut = cut - 16 end
-    while found < -amount and cut < #log do
-      found, cut = found + struct.unpack('<d', log, cut + 9), cut + 16
+    while amount < 0 and cut < #log do
+      local held = struct.unpack('<d', log, cut + 9)
+      -- A slot's name reads as next to nothing, and stays with its entry.
+      if found >= -amount and held > 1e-300 then break end
+      found, cut = found + held, cut + 16
     end
     local later, middle, left = string.sub(log, cut + 1), '', amount
     if amount > 0 then

@@ -174,7 +174,7 @@ func (d *Daemon) Run(ctx context.Context) (err error) {
 	d.settings.Logger.Info("stopping")
 	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishCallsFor)
 	defer cancel()
-	defer time.AfterFunc(finishCallsFor-time.Second, d.Limiter.ReleaseDelayed).Stop()
+	defer time.AfterFunc(finishCallsFor/2, d.Limiter.ReleaseDelayed).Stop()
 	var stopping sync.WaitGroup
 	for _, s := range d.servers {
 		stopping.Go(func() { s.stop(finishing) })

@@ -205,6 +205,11 @@ func (f *file) create() error {
 	if err := os.Rename(draft.Name(), f.path); err != nil {
 		return err
 	}
+	// A crash can have left earlier drafts. None holds anything, so failing to remove one does no harm.
+	drafts, _ := fs.Glob(os.DirFS(folder), fileName+".new*")
+	for _, name := range drafts {
+		_ = os.Remove(filepath.Join(folder, name))
+	}
 	syncFolder(folder)
 	syncFolder(filepath.Dir(folder))
 	return nil

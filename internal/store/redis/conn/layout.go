@@ -126,7 +126,7 @@ func (p *Pool) readLayout(ctx context.Context) error {
 func (p *Pool) readLayoutFrom(ctx context.Context, client *redis.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout/2)
 	defer cancel()
-	reported, err := client.ClusterSlots(ctx).Result()
+	reported, err := client.ClusterSlots(ctx).Result() //nolint:staticcheck // See above.
 	if err != nil {
 		return err
 	}
