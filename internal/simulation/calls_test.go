@@ -125,6 +125,9 @@ func (r *run) newRequest(a *account, op operation) *request {
 	}
 	if r.chance(3) {
 		q.counters = append(q.counters, a.region)
+	} else if feature == nil && r.chance(3) {
+		// This fits the pro plan and never the free one, even for a replica that knows of no usage.
+		q.cost = freeDaily.amount + 1
 	}
 	if (op == consume || op == reserve) && r.chance(2) {
 		q.id = strconv.Itoa(len(r.steps))

@@ -110,6 +110,9 @@ func (r *run) restart() {
 		r.note("stop replica %d", old.number)
 		rig.Check(r, old.stop())
 	}
+	for c := range r.counters {
+		c.hasUnexplained = c.hasUnexplained && (c.account == nil || c.account.home != old.number)
+	}
 	r.start(old.number, r.random.Uint64())
 	r.expose(r.replicas[old.number])
 }

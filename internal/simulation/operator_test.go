@@ -172,7 +172,7 @@ func (r *run) reset(ctx context.Context, admin *accounts.Accounts, a *account) e
 	err := admin.Reset(ctx, subjectOf(c.descriptor), c.limitName())
 	isQuiet := r.weather == fair || !c.hasUnbooked(r.bookedUntil)
 	for _, u := range c.history {
-		isSurelyGone := err == nil && (isQuiet || u.isBooked(r.bookedUntil))
+		isSurelyGone := err == nil && !u.isShaken && (isQuiet || u.isBooked(r.bookedUntil))
 		u.reset(isSurelyGone)
 	}
 	if !isQuiet && c.limit == leased {

@@ -53,6 +53,10 @@ func (r *run) mayPass(q *request, verdict *limiter.Verdict, now time.Time) bool 
 		return true
 	}
 	return !q.isBanned(now) && !slices.ContainsFunc(q.counters, func(c *counter) bool {
+		if verdict.Degraded && q.account.planChanges > 0 && (c.limit == freeDaily || c.limit == proHourly) {
+			// A replica forgets the counters of a plan that the account has left.
+			return false
+		}
 		used := c.meanwhile(now, r.bookedUntil).least
 		knowsAll := r.weather == fair || r.weather == outage && r.isReminded
 		if knowsAll {

@@ -215,3 +215,49 @@ func TestOnOneReplicaTheOrderOfAnswersDoesNotShrinkItsShare(t *testing.T) {
 		rig.Expect(t, "passed", Passing(t, 100, r, c.Spend(1)), 50)
 	})
 }
+
+func TestASlotThatMayHaveBeenTakenForADeniedCallIsFreed(t *testing.T) {
+	for mishap := Refused; mishap < MishapCount; mishap++ {
+		virtually(t, func(t *testing.T, shared store.Store) {
+			r, c := newReplica(t, shared, 0), Hourly(algorithms.SlidingLog, 1)
+			Do(t, r, c.Hold(1))
+			Do(t, shared, c.Release(1))
+			time.Sleep(time.Second)
+			r.network.Once(mishap)
+			rig.Expect(t, "passed, with the slot remembered as taken", Do(t, r, c.Hold(2)).Passed, false)
+			r.heal(t)
+			rig.Expect(t, "slots taken", Used(t, shared, c), 0)
+		})
+	}
+}
+
+func TestReplicasThatAreCutOffTogetherAdmitWhatWasLeft(t *testing.T) {
+	for _, gap := range []time.Duration{time.Millisecond, 20 * time.Second} {
+		virtually(t, func(t *testing.T, shared store.Store) {
+			c := every(24*algorithms.Hour, "c", 1000)
+			big, small := newReplica(t, shared, 0), newReplica(t, shared, 0)
+			round := func() (passed int) {
+				for _, r := range []replica{big, big, big, small} {
+					time.Sleep(gap)
+					passed += Passing(t, 1, r, c.Spend(1))
+				}
+				return passed
+			}
+			for range 100 {
+				round()
+			}
+			big.network.SetAll(Down)
+			small.network.SetAll(Down)
+			passed := 0
+			for range 200 {
+				passed += round()
+			}
+			if passed < 540 || passed > 660 {
+				t.Errorf("with %v between calls, %d passed of the 600 that were left", gap, passed)
+			}
+			big.heal(t)
+			small.heal(t)
+			rig.Expect(t, "usage", Used(t, shared, c), float64(400+passed))
+		})
+	}
+}

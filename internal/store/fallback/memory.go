@@ -16,6 +16,8 @@ const (
 	rememberedLogBytes = 24 << 20
 	// recentTraffic is the age at which traffic counts half towards a replica's share.
 	recentTraffic = 30 * algorithms.Second
+	// strongestFade has the share of a quiet counter rest on about twenty calls, and not on the last one.
+	strongestFade = 0.95
 	// largestWeight keeps a replica that has hardly seen a counter from denying nearly all that is left of it.
 	largestWeight = 32
 )
@@ -57,6 +59,12 @@ func (m *memory) put(op *store.Op, state algorithms.State, n note) {
 	}
 	entry := table.Entry[note]{State: state, Expiry: op.Meter.Expiry(state) + recentTraffic, Note: n}
 	m.counters.Put(op.Counter.ID, entry, op.Meter.Window.Length, state.At)
+}
+
+func (m *memory) forget(counter descriptor.Address) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.counters.Delete(counter.ID)
 }
 
 func (m *memory) putReceipt(receipt *store.Receipt, at, now algorithms.Micros) {
@@ -105,7 +113,7 @@ func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
 	// The past fades only as this replica adds to it, or its share would dwindle while it merely looks on.
 	fade := 1.0
 	if mine > 0 {
-		fade = float64(recentTraffic) / float64(recentTraffic+max(0, now-known.Note.seenAt))
+		fade = max(strongestFade, float64(recentTraffic)/float64(recentTraffic+max(0, now-known.Note.seenAt)))
 	}
 	m.put(op, state, note{
 		seenAt:     state.At,

@@ -186,6 +186,9 @@ func (s *Store) opsOf(e *entry, records *recordReader, now algorithms.Micros) (o
 		}
 		if applies {
 			ops = append(ops, l.ops(meter, now)...)
+		} else {
+			// It was counted here for a plan that the account is not on, and must not deny it if it moves there.
+			s.memory.forget(l.counter)
 		}
 	}
 	return ops, true
