@@ -23,7 +23,7 @@ var (
 	accounts  = flag.Int("accounts", 10_000, "distinct accounts")
 	rate      = flag.Int("rate", 2000, "calls a second in the steady workload")
 	only      = flag.String("workloads", "three,one,hot,flood,serial,steady", "which to run")
-	variants  = flag.Bool("variants", false, "also measure each other algorithm, sync, and the memory store")
+	variants  = flag.Bool("variants", false, "also measure each other algorithm, sync, and the embedded store")
 	redisPort = flag.Int("redis-port", 0, "first of the cluster's three ports, for other servers to use (default: any)")
 	chart     = flag.String("chart", "", "write a chart to this SVG file")
 	floorAddr = flag.String("floor", "", "only serve the floor, at this address")
