@@ -28,3 +28,6 @@ func (w Window) Bounds(now Micros) (earlier, start, finish Micros) {
 
 // Span is the period, or the longest of the three where they differ.
 func (w Window) Span() Micros { return max(w.Before, w.Length, w.After) }
+
+// IsEven reports whether the window is as long as its neighbours.
+func (w Window) IsEven() bool { return w.Before == w.Length && w.After == w.Length }

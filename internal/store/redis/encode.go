@@ -26,12 +26,6 @@ type call struct {
 	ends   []int
 }
 
-// The sizes in bytes of an operation's two parts, which the scripts know.
-const (
-	opNumbersSize = 12 * 8
-	opDetailsSize = 3 + 2 + 2 + 8 + 8
-)
-
 const maxSearchedCounters = 32
 
 func (c *call) encode(txn *store.Txn, prefix prefix, scripts *scripts, now algorithms.Micros) {
@@ -163,10 +157,11 @@ func (c *call) addOps(txn *store.Txn, ops []store.Op, isShaped bool, now algorit
 	}
 	for i := range ops {
 		op := &ops[i]
-		packed = appendOpNumbers(packed, op, now)
 		if isShaped {
+			packed = opShapeOf(op).layout().appendNumbers(packed, op, now)
 			continue
 		}
+		packed = generalLayout.appendNumbers(packed, op, now)
 		packed = append(packed, byte(op.Kind), byte(op.Meter.Kind), byte(op.IfOver))
 		packed = order.AppendUint16(packed, uint16(op.Quota))
 		packed = order.AppendUint16(packed, uint16(c.positionOf(op.Counter, i)+1))
@@ -174,17 +169,6 @@ func (c *call) addOps(txn *store.Txn, ops []store.Op, isShaped bool, now algorit
 		packed = order.AppendUint64(packed, store.SlotBits(op.Slot))
 	}
 	c.add(packed)
-}
-
-func appendOpNumbers(packed []byte, op *store.Op, now algorithms.Micros) []byte {
-	m, w := &op.Meter, op.Meter.Window
-	if w.Length > 0 && w.Before == w.Length && w.After == w.Length && m.HasWindows() {
-		// The script has least to do if its clock is in the window that it is given.
-		_, w.Start, _ = w.Bounds(now)
-	}
-	return appendNumbers(packed,
-		op.Need, op.Amount, m.Burst, float64(w.Span()), float64(w.Start), float64(w.Start+w.Length), m.Limit,
-		float64(w.Start-w.Before), float64(w.After), m.Ceiling(), m.MinPercent, m.MaxPercent)
 }
 
 func appendNumbers(packed []byte, numbers ...float64) []byte {

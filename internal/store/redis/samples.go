@@ -13,16 +13,16 @@ func SampleScripts() map[string]string {
 	samples := map[string]string{"general": generalSource()}
 	for algorithm := range algorithms.KindCount {
 		spend := shape{count: 1}
-		spend.ops[0] = opShape{store.Spend, algorithm, store.Stop}
+		spend.ops[0] = opShape{kind: store.Spend, algorithm: algorithm, ifOver: store.Stop}
 		samples[fmt.Sprint("shaped_spend_", int(algorithm))] = shapedSource(spend)
 	}
 	samples["shaped_longest"] = shapedSource(shape{count: maxShapedOps, hasAlternatives: true, ops: [maxShapedOps]opShape{
-		{store.Spend, algorithms.AdaptiveWindow, store.Stop},
-		{store.Spend, algorithms.FixedWindow, store.Overdraw},
-		{store.Spend, algorithms.SlidingWindow, store.Skip},
-		{store.Report, algorithms.SlidingLog, store.Overdraw},
-		{store.Peek, algorithms.TokenBucket, store.Stop},
-		{store.Peek, algorithms.DecayingWindow, store.Overdraw},
+		{kind: store.Spend, algorithm: algorithms.AdaptiveWindow, ifOver: store.Stop},
+		{kind: store.Spend, algorithm: algorithms.FixedWindow, ifOver: store.Overdraw, isUneven: true},
+		{kind: store.Spend, algorithm: algorithms.SlidingWindow, ifOver: store.Skip},
+		{kind: store.Report, algorithm: algorithms.SlidingLog, ifOver: store.Overdraw},
+		{kind: store.Peek, algorithm: algorithms.TokenBucket, ifOver: store.Stop},
+		{kind: store.Peek, algorithm: algorithms.DecayingWindow, ifOver: store.Overdraw},
 	}})
 	return samples
 }

@@ -31,6 +31,12 @@ type opShape struct {
 	kind      store.OpKind
 	algorithm algorithms.Kind
 	ifOver    store.IfOver
+	// isUneven means that the windows differ in length, as months do.
+	isUneven bool
+}
+
+func opShapeOf(op *store.Op) opShape {
+	return opShape{kind: op.Kind, algorithm: op.Meter.Kind, ifOver: op.IfOver, isUneven: !op.Meter.Window.IsEven()}
 }
 
 type shape struct {
@@ -46,7 +52,7 @@ func shapeOf(txn *store.Txn, counters int) (shape, bool) {
 		return s, false
 	}
 	for i := range txn.Ops {
-		s.ops[i] = opShape{txn.Ops[i].Kind, txn.Ops[i].Meter.Kind, txn.Ops[i].IfOver}
+		s.ops[i] = opShapeOf(&txn.Ops[i])
 	}
 	if !s.fits(txn.Ops, txn.Ops) {
 		return s, false
@@ -68,7 +74,7 @@ func (s *shape) fits(ops, model []store.Op) bool {
 		op := &ops[i]
 		isCommon := op.Kind <= store.Report && op.At == 0 && op.Quota == 0
 		isRepeat := i > 0 && op.Counter == ops[i-1].Counter
-		if !isCommon || isRepeat || op.Counter != model[i].Counter || s.ops[i] != (opShape{op.Kind, op.Meter.Kind, op.IfOver}) {
+		if !isCommon || isRepeat || op.Counter != model[i].Counter || s.ops[i] != opShapeOf(op) {
 			return false
 		}
 	}
@@ -158,13 +164,16 @@ func render(name string, view scriptView) string {
 }
 
 func generalSource() string {
-	return render("general", scriptView{HasAlternatives: true, Op: &opView{IsGeneral: true, Key: "key"}})
+	return render("general", scriptView{HasAlternatives: true, Op: &opView{IsGeneral: true, Key: "key", layout: generalLayout}})
 }
 
 func shapedSource(s shape) string {
 	view := scriptView{HasAlternatives: s.hasAlternatives, Counters: s.count}
-	for i, op := range slices.Backward(s.ops[:s.count]) {
-		view.Op = &opView{shape: op, Key: fmt.Sprint(i + 1), position: i, CanFold: s.canFold(), Next: view.Op}
+	last, offset := &view.Op, 1
+	for i, op := range s.ops[:s.count] {
+		*last = &opView{shape: op, layout: op.layout(), Key: fmt.Sprint(i + 1), offset: offset, CanFold: s.canFold()}
+		last = &(*last).Next
+		offset += op.layout().detailsAt()
 	}
 	return render("shaped", view)
 }
@@ -174,23 +183,32 @@ func shapedSource(s shape) string {
 type opView struct {
 	IsGeneral, CanFold bool
 	// Key is the Lua for the counter's position among the keys.
-	Key      string
-	Next     *opView
-	shape    opShape
-	position int
+	Key    string
+	Next   *opView
+	shape  opShape
+	layout opLayout
+	// offset is where a shaped script's operation begins in its argument.
+	offset int
 }
 
-// Offset is the Lua for where the operation's number at that position begins.
-func (v *opView) Offset(number int) string {
+// at is the Lua for the position of that byte of the operation.
+func (v *opView) at(bytes int) string {
 	if v.IsGeneral {
-		return fmt.Sprintf("offset + %d", 8*number)
+		return fmt.Sprintf("offset + %d", bytes)
 	}
-	return fmt.Sprint(1 + v.position*opNumbersSize + 8*number)
+	return fmt.Sprint(v.offset + bytes)
 }
+
+func (v *opView) NumbersAt() string { return v.at(0) }
+func (v *opView) CeilingAt() string { return v.at(v.layout.ceilingAt()) }
+func (v *opView) LengthsAt() string { return v.at(v.layout.lengthsAt()) }
+func (v *opView) FactorsAt() string { return v.at(v.layout.factorsAt()) }
+func (v *opView) DetailsAt() string { return v.at(v.layout.detailsAt()) }
 
 // Size is the number of bytes of each of the general script's operations.
-func (v *opView) Size() int { return opNumbersSize + opDetailsSize }
+func (v *opView) Size() int { return v.layout.detailsAt() + opDetailsSize }
 
+func (v *opView) IsUneven() bool  { return v.layout.hasLengths }
 func (v *opView) IsSpend() bool   { return v.shape.kind == store.Spend }
 func (v *opView) IsReport() bool  { return v.shape.kind == store.Report }
 func (v *opView) Stops() bool     { return v.shape.ifOver == store.Stop }
