@@ -33,10 +33,11 @@ func (d *Daemon) openStore(ctx context.Context, cache *accounts.Cache) (store.St
 
 func (d *Daemon) openEmbedded() (store.Store, error) {
 	s := &d.settings
+	// Counters and records each get at most a third of the memory, which leaves room for the rest and for the collector.
+	third := debug.SetMemoryLimit(-1) / 3
 	options := embedded.Options{
-		MaxCounters: s.MemoryCounters,
-		// A third of the memory leaves room for the counters and for the collector.
-		MaxRecordBytes: int(min(embedded.DefaultMaxRecordBytes, debug.SetMemoryLimit(-1)/3)),
+		MaxCounters:    int(min(int64(s.MemoryCounters), third/embedded.CounterBytes)),
+		MaxRecordBytes: int(min(embedded.DefaultMaxRecordBytes, third)),
 	}
 	if s.DataDir == "" {
 		s.Logger.Info("using the embedded store with no --data-dir: counters, plans and bans end with this process")

@@ -23,6 +23,9 @@ const (
 	DefaultMaxRecordBytes = 1 << 30
 )
 
+// CounterBytes is about what a counter without a log takes in memory.
+const CounterBytes = 150
+
 // durablePeriod is the shortest period whose counters are kept in the file.
 const durablePeriod = algorithms.Hour
 
