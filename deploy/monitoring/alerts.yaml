@@ -59,7 +59,7 @@ groups:
         expr: sum by (kind) (increase(ratelimitd_evictions_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The embedded store is full, and drops {{ $labels.kind }}s that still apply. Use Redis, or for counters raise --memory-counters.
+          summary: The embedded store is full, and drops {{ $labels.kind }}s that still apply. Use Redis, or for counters and receipts raise --memory-counters.
       - alert: RatelimitdDataDirFailing
         expr: ratelimitd_data_dir_failing == 1
         for: 1m

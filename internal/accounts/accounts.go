@@ -29,7 +29,7 @@ type Accounts struct {
 // New starts with no rules.
 func New(s store.Store, cache *Cache, logger *slog.Logger) *Accounts {
 	a := &Accounts{Store: s, Cache: cache, logger: logger}
-	a.SetRules(&rules.Set{})
+	a.SetRules(&rules.Set{Secrets: descriptor.NewSecrets(nil, "")})
 	return a
 }
 

@@ -25,7 +25,7 @@ func (a *Accounts) AddBan(ctx context.Context, given descriptor.Subject, length 
 	if t.hasDigest {
 		return View{}, ErrNeedsValue
 	}
-	if err := t.checkReachable(); err != nil {
+	if err := a.checkReachable(ctx, t); err != nil {
 		return View{}, err
 	}
 	now := a.Store.Now().Time()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/invalid"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
@@ -19,7 +20,7 @@ type Imported struct {
 
 // CheckImport returns the edit that Import takes. An override need not be in the
 // account's present plan, since one that was set before a change of plan is not.
-func (a *Accounts) CheckImport(record Imported) (store.Edit, error) {
+func (a *Accounts) CheckImport(ctx context.Context, record Imported) (store.Edit, error) {
 	t, err := a.find(record.Subject)
 	if err != nil {
 		return store.Edit{}, err
@@ -33,7 +34,7 @@ func (a *Accounts) CheckImport(record Imported) (store.Edit, error) {
 	if err != nil {
 		return store.Edit{}, err
 	}
-	overrides, err := a.checkOverrides(record)
+	overrides, err := a.checkOverrides(ctx, record)
 	if err != nil {
 		return store.Edit{}, err
 	}
@@ -45,7 +46,7 @@ func (a *Accounts) CheckImport(record Imported) (store.Edit, error) {
 	}}, nil
 }
 
-func (a *Accounts) checkOverrides(record Imported) (overrides []store.Override, err error) {
+func (a *Accounts) checkOverrides(ctx context.Context, record Imported) (overrides []store.Override, err error) {
 	if len(record.Overrides) == 0 {
 		return nil, nil
 	}
@@ -53,18 +54,19 @@ func (a *Accounts) checkOverrides(record Imported) (overrides []store.Override, 
 	if err != nil {
 		return nil, err
 	}
-	if err := t.checkReachable(); err != nil {
+	if err := a.checkReachable(ctx, t); err != nil {
 		return nil, err
 	}
 	for _, size := range record.Overrides {
-		ref, picked, err := t.pick(size.Limit)
+		picked, err := t.pick(size.Limit)
 		if err != nil {
 			return nil, err
 		}
-		// The size need only suit one of the limits that go by that name.
+		// The size need only suit one of the limits that go by that name. Those of the record's plan come first.
+		inPlan := filter(picked.limits, func(limit *rules.Limit) bool { return limit.Plan == record.Plan })
 		var override store.Override
-		for _, limit := range picked {
-			override, err = newOverride(ref, limit, size)
+		for _, limit := range slices.Concat(inPlan, picked.limits) {
+			override, err = newOverride(picked.refTo(limit), limit, size)
 			if err == nil {
 				break
 			}

@@ -23,26 +23,24 @@ type Size struct {
 	Expires time.Time
 }
 
-func nameOf(ref store.LimitRef) string { return cmp.Or(ref.Name, ref.Limit) }
-
 // SetOverride resizes a limit. namedPlan is the plan that the descriptor's calls bring, if they do.
 func (a *Accounts) SetOverride(ctx context.Context, given descriptor.Subject, size Size, namedPlan string) (View, error) {
 	t, err := a.findLimited(given)
 	if err != nil {
 		return View{}, err
 	}
-	if err := t.checkReachable(); err != nil {
+	if err := a.checkReachable(ctx, t); err != nil {
 		return View{}, err
 	}
-	ref, picked, err := t.pick(size.Limit)
+	picked, err := t.pick(size.Limit)
 	if err != nil {
 		return View{}, err
 	}
-	limit, _, err := a.inPlan(ctx, t, given, picked, namedPlan)
+	limit, _, err := a.inPlan(ctx, t, given, picked.limits, namedPlan)
 	if err != nil {
 		return View{}, err
 	}
-	override, err := newOverride(ref, limit, size)
+	override, err := newOverride(picked.refTo(limit), limit, size)
 	if err != nil {
 		return View{}, err
 	}
@@ -59,18 +57,16 @@ func newOverride(ref store.LimitRef, limit *rules.Limit, size Size) (store.Overr
 	if size.Burst != 0 && (limit.Algorithm != rules.TokenBucket || size.Amount == 0) {
 		return store.Override{}, invalid.Error("only a token_bucket with an amount above 0 has a burst")
 	}
-	// A name may be that of a limit with another period in each plan.
-	ref.Limit = limit.ID
-	return store.Override{LimitRef: ref, Amount: size.Amount, Burst: size.Burst, Expires: size.Expires}, nil
+	return store.Override{Limit: ref, Amount: size.Amount, Burst: size.Burst, Expires: size.Expires}, nil
 }
 
 // covers reports whether ref picks every limit that other does.
 func covers(ref, other store.LimitRef) bool {
-	return ref.Limit == other.Limit && (ref.Name == "" || ref.Name == other.Name)
+	return ref.ID() == other.ID() && (ref.Name() == "" || ref == other)
 }
 
 func withOverride(overrides []store.Override, added store.Override) []store.Override {
-	overrides = slices.DeleteFunc(overrides, func(old store.Override) bool { return covers(added.LimitRef, old.LimitRef) })
+	overrides = slices.DeleteFunc(overrides, func(old store.Override) bool { return covers(added.Limit, old.Limit) })
 	return append(overrides, added)
 }
 
@@ -88,8 +84,8 @@ func (a *Accounts) ClearOverride(ctx context.Context, given descriptor.Subject, 
 		}
 	}
 	return a.change(ctx, t.subject, func(terms *store.Terms) {
-		terms.Overrides = slices.DeleteFunc(terms.Overrides, func(o store.Override) bool { return goes(o.LimitRef) })
-		terms.TopUps = slices.DeleteFunc(terms.TopUps, func(o store.TopUp) bool { return goes(o.LimitRef) })
+		terms.Overrides = slices.DeleteFunc(terms.Overrides, func(o store.Override) bool { return goes(o.Limit) })
+		terms.TopUps = slices.DeleteFunc(terms.TopUps, func(o store.TopUp) bool { return goes(o.Limit) })
 	})
 }
 
@@ -101,25 +97,27 @@ func (a *Accounts) clearedBy(ctx context.Context, t *target, name string) (func(
 	}
 	var stored []store.LimitRef
 	for _, override := range cmp.Or(terms, &store.Terms{}).Overrides {
-		stored = append(stored, override.LimitRef)
+		stored = append(stored, override.Limit)
 	}
 	for _, topUp := range cmp.Or(terms, &store.Terms{}).TopUps {
-		stored = append(stored, topUp.LimitRef)
+		stored = append(stored, topUp.Limit)
 	}
-	isNamed := func(ref store.LimitRef) bool { return ref.Name == name || ref.Limit == name }
+	isNamed := func(ref store.LimitRef) bool { return ref.Name() == name || ref.ID() == name || string(ref) == name }
 	if slices.ContainsFunc(stored, isNamed) {
 		return isNamed, nil
 	}
 
-	ref, picked, err := t.pick(name)
+	picked, err := t.pick(name)
 	if err != nil {
 		return nil, err
 	}
-	if ref.Name != "" && slices.Contains(stored, store.LimitRef{Limit: ref.Limit}) {
-		return nil, invalid.Errorf("what is stored holds for every %s limit of this descriptor, not only for %s; clear it with --limit %[1]s", ref.Limit, ref.Name)
+	for _, limit := range picked.limits {
+		if picked.refTo(limit).Name() != "" && slices.Contains(stored, store.LimitRef(limit.ID)) {
+			return nil, invalid.Errorf("what is stored holds for every %s limit of this descriptor, not only for %s; clear it with --limit %[1]s", limit.ID, limit.Name)
+		}
 	}
 	return func(other store.LimitRef) bool {
-		return slices.ContainsFunc(picked, func(limit *rules.Limit) bool { return refersTo(other, limit) })
+		return slices.ContainsFunc(picked.limits, func(limit *rules.Limit) bool { return refersTo(other, limit) })
 	}, nil
 }
 
@@ -129,14 +127,14 @@ func (a *Accounts) TopUp(ctx context.Context, given descriptor.Subject, size Siz
 	if err != nil {
 		return err
 	}
-	if err := t.checkReachable(); err != nil {
+	if err := a.checkReachable(ctx, t); err != nil {
 		return err
 	}
-	ref, picked, err := t.pick(size.Limit)
+	picked, err := t.pick(size.Limit)
 	if err != nil {
 		return err
 	}
-	limit, account, err := a.inPlan(ctx, t, given, picked, namedPlan)
+	limit, account, err := a.inPlan(ctx, t, given, picked.limits, namedPlan)
 	if err != nil {
 		return err
 	}
@@ -146,8 +144,7 @@ func (a *Accounts) TopUp(ctx context.Context, given descriptor.Subject, size Siz
 
 	now := a.Store.Now()
 	window := MeterOf(limit, account, nil, now).Window
-	ref.Limit = limit.ID
-	added := newTopUp(ref, limit, window, now)
+	added := newTopUp(picked.refTo(limit), limit, window, now)
 	_, err = a.change(ctx, t.subject, func(terms *store.Terms) {
 		i := slices.IndexFunc(terms.TopUps, func(old store.TopUp) bool { return canMerge(old, added, limit, window, now) })
 		if i < 0 {
@@ -164,7 +161,7 @@ func newTopUp(ref store.LimitRef, limit *rules.Limit, window algorithms.Window, 
 	if limit.Algorithm.HasWindows() {
 		_, _, ends = window.Bounds(now)
 	}
-	topUp := store.TopUp{LimitRef: ref, Expires: ends.Time()}
+	topUp := store.TopUp{Limit: ref, Expires: ends.Time()}
 	if limit.FollowsAnchor() {
 		topUp.Given = now.Time().Truncate(quarterHour)
 		topUp.Forgotten = topUp.Given.Add(forgetAfter(limit.Node.Domain))
@@ -176,7 +173,7 @@ func newTopUp(ref store.LimitRef, limit *rules.Limit, window algorithms.Window, 
 func canMerge(old, added store.TopUp, limit *rules.Limit, window algorithms.Window, now algorithms.Micros) bool {
 	const steps = 64
 	switch {
-	case old.LimitRef != added.LimitRef || old.Given.IsZero() != added.Given.IsZero():
+	case old.Limit != added.Limit || old.Given.IsZero() != added.Given.IsZero():
 		return false
 	case limit.Algorithm.HasWindows():
 		return old.Expires.Equal(added.Expires) && isLive(old, limit, window, now)

@@ -21,23 +21,23 @@ func (a *Accounts) Reset(ctx context.Context, given descriptor.Subject, name str
 	if err != nil {
 		return err
 	}
-	if err := t.checkNoPattern(); err != nil {
+	if err := a.checkNoPattern(ctx, t); err != nil {
 		return err
 	}
-	limits := t.limits()
-	if name != "" {
-		_, limits, err = t.pick(name)
-		if err != nil {
-			return err
-		}
+	if name == "" {
+		return a.empty(ctx, t, t.limits())
+	}
+	picked, err := t.pick(name)
+	if err != nil {
+		return err
 	}
 	// An id stands for a period, and so for every limit that counts in it.
-	if isByName := name != "" && limits[0].ID != name; isByName {
-		if err := checkOwnCounters(t, limits); err != nil {
+	if picked.isByName {
+		if err := checkOwnCounters(t, picked.limits); err != nil {
 			return err
 		}
 	}
-	return a.empty(ctx, t, limits)
+	return a.empty(ctx, t, picked.limits)
 }
 
 // checkOwnCounters refuses to reset a limit whose counter another limit of the same plan also reads.
@@ -62,21 +62,12 @@ func (a *Accounts) empty(ctx context.Context, t *target, limits []*rules.Limit) 
 			return err
 		}
 	}
-	address := t.subject.Locate(t.domain.ShardBy)
-	var txn store.Txn
-	txn.Deadline, _ = ctx.Deadline()
-	for _, limit := range limits {
-		counter := descriptor.Address{ID: address.ID.With(limit.Counter), Tag: address.Tag}
-		if !slices.ContainsFunc(txn.Ops, func(op store.Op) bool { return op.Counter == counter }) {
-			txn.Ops = append(txn.Ops, store.Op{Kind: store.Reset, Counter: counter, Meter: limit.Meter, OnFailure: store.ReturnError})
-		}
-	}
-	return a.Store.Apply(ctx, &txn, new(store.Result))
+	return a.Store.Apply(ctx, t.onCounters(ctx, store.Reset, limits), new(store.Result))
 }
 
 // recallLeases has every replica return its slices. Otherwise it would spend them on top of the fresh quota.
 func (a *Accounts) recallLeases(ctx context.Context, subject descriptor.Subject) error {
-	if len(a.Store.Health().Shards) == 0 {
+	if a.Store.Health().IsEmbedded() {
 		// The embedded store has no other replicas, and takes no leases.
 		return nil
 	}

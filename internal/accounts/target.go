@@ -104,29 +104,30 @@ func (a *Accounts) CheckCounted(given descriptor.Subject, plan string) (descript
 	return t.asked, checkPlan(t.domain, plan)
 }
 
-// checkReachable refuses a descriptor whose own record no call would ever read.
-func (t *target) checkReachable() error {
+// checkReachable refuses a descriptor whose own record no call would ever read, or that would stand for others too.
+func (a *Accounts) checkReachable(ctx context.Context, t *target) error {
 	if t.hasDigest {
 		return nil
 	}
 	if t.domain.Exempts(t.asked) {
 		return invalid.Error("the rules exempt this descriptor, so this would have no effect")
 	}
-	if t.subject.Home() != t.countedSubject().Home() {
+	if _, counted := t.domain.Match(t.asked); !slices.Equal(counted, t.asked) {
 		return invalid.Errorf("%s shares one counter with all that match %s, so it cannot be treated on its own; name that pattern to treat them all",
 			t.domain.Secrets.Text(t.asked), t.node.Label)
 	}
-	return t.checkNoPattern()
+	return a.checkNoPattern(ctx, t)
 }
 
 // checkNoPattern refuses a wildcard where each value has a counter of its own.
-func (t *target) checkNoPattern() error {
+// A client can choose a value with a "*" in it, so one that has usage is taken as it is.
+func (a *Accounts) checkNoPattern(ctx context.Context, t *target) error {
 	for i, step := range t.node.Path() {
 		entry := t.asked[i]
 		// Envoy Gateway's keys and values hold a "*" that stands for itself.
 		isLiteral := strings.Contains(entry.Key, "*")
 		isPattern := strings.Trim(entry.Value, "*") != entry.Value || step.IsWildcard() && entry.Value == step.Value
-		if isPattern && !isLiteral && !step.SharesThreshold {
+		if isPattern && !isLiteral && !step.SharesThreshold && !a.hasUsage(ctx, t) {
 			return invalid.Errorf("each value of %s has a counter of its own, and here * would match only itself; name one value, or change the rule",
 				descriptor.Printable(entry.Key))
 		}
@@ -134,81 +135,31 @@ func (t *target) checkNoPattern() error {
 	return nil
 }
 
+func (a *Accounts) hasUsage(ctx context.Context, t *target) bool {
+	txn := t.onCounters(ctx, store.Peek, t.limits())
+	var result store.Result
+	err := a.Store.Apply(ctx, txn, &result)
+	return err == nil && slices.ContainsFunc(result.Ops, func(op store.OpResult) bool { return op.Before.Count > 0 })
+}
+
+// onCounters is a transaction that does one thing to each of the limits' counters, and that only the store may decide.
+func (t *target) onCounters(ctx context.Context, kind store.OpKind, limits []*rules.Limit) *store.Txn {
+	address := t.subject.Locate(t.domain.ShardBy)
+	txn := new(store.Txn)
+	txn.Deadline, _ = ctx.Deadline()
+	for _, limit := range limits {
+		counter := descriptor.Address{ID: address.ID.With(limit.Counter), Tag: address.Tag}
+		if !slices.ContainsFunc(txn.Ops, func(op store.Op) bool { return op.Counter == counter }) {
+			txn.Ops = append(txn.Ops, store.Op{Kind: kind, Counter: counter, Meter: limit.Meter, OnFailure: store.ReturnError})
+		}
+	}
+	return txn
+}
+
 // countedSubject is what the descriptor's counters belong to. It has a share_threshold rule's pattern in place of the value.
 func (t *target) countedSubject() descriptor.Subject {
 	_, counted := t.domain.Match(t.asked)
 	return t.domain.Secrets.Subject(t.domain.Name, counted)
-}
-
-// limits are those that could apply in any plan. A digest cannot be matched, so it could have any of the domain's.
-func (t *target) limits() []*rules.Limit {
-	all := t.domain.Limits()
-	if t.node != nil {
-		all = t.node.Limits
-	}
-	return slices.DeleteFunc(slices.Collect(all), func(limit *rules.Limit) bool { return limit.Unlimited })
-}
-
-// pick finds the limits that go by a name or an id. With neither, the descriptor must have just one.
-func (t *target) pick(name string) (store.LimitRef, []*rules.Limit, error) {
-	all := t.limits()
-	picked := all
-	if name != "" {
-		picked = filter(all, func(limit *rules.Limit) bool { return limit.ID == name })
-	}
-	isByName := len(picked) == 0
-	if isByName {
-		picked = filter(all, func(limit *rules.Limit) bool { return limit.Name == name })
-	}
-	if len(picked) == 0 {
-		return store.LimitRef{}, nil, invalid.Errorf("there is no limit %q; this descriptor has: %s", descriptor.Printable(name), choices(all))
-	}
-
-	first := picked[0]
-	hasOtherID := func(limit *rules.Limit) bool { return limit.ID != first.ID }
-	if name == "" && (slices.ContainsFunc(all, hasOtherID) || t.node != nil && hasTwoInOnePlan(t.node)) {
-		return store.LimitRef{}, nil, invalid.Errorf("say which limit; this descriptor has: %s", choices(all))
-	}
-	ref := store.LimitRef{Limit: first.ID}
-	// The name is stored only where it is needed, so that renaming a limit usually keeps its overrides.
-	if isByName && hasNamesake(first, all) {
-		ref.Name = name
-	}
-	return ref, picked, nil
-}
-
-func filter(limits []*rules.Limit, keep func(*rules.Limit) bool) []*rules.Limit {
-	return slices.DeleteFunc(slices.Clone(limits), func(limit *rules.Limit) bool { return !keep(limit) })
-}
-
-// hasNamesake reports whether another of the descriptor's limits has the same id and a different name.
-func hasNamesake(limit *rules.Limit, all []*rules.Limit) bool {
-	return slices.ContainsFunc(all, func(other *rules.Limit) bool {
-		return other.Node == limit.Node && other.ID == limit.ID && other.Name != limit.Name
-	})
-}
-
-func hasTwoInOnePlan(node *rules.Node) bool {
-	return slices.ContainsFunc(append([]string{""}, node.Domain.Plans...), func(plan string) bool {
-		return len(filter(node.LimitsFor(plan), func(limit *rules.Limit) bool { return !limit.Unlimited })) > 1
-	})
-}
-
-// choices lists the ids, and the names that tell limits with one id apart.
-func choices(limits []*rules.Limit) string {
-	var words []string
-	add := func(word string) {
-		if word != "" && !slices.Contains(words, word) {
-			words = append(words, word)
-		}
-	}
-	for _, limit := range limits {
-		add(limit.ID)
-		if limit.Name != "" && hasNamesake(limit, slices.Collect(limit.Node.Limits)) {
-			add(limit.Name)
-		}
-	}
-	return strings.Join(words, ", ")
 }
 
 // checkPlan takes "" for no plan.

@@ -62,7 +62,7 @@ func MeterOf(limit *rules.Limit, account, own *store.Terms, now algorithms.Micro
 		resize(&meter, limit, override)
 	}
 	for _, topUp := range own.TopUps {
-		if !refersTo(topUp.LimitRef, limit) || !isLive(topUp, limit, meter.Window, now) {
+		if !refersTo(topUp.Limit, limit) || !isLive(topUp, limit, meter.Window, now) {
 			continue
 		}
 		meter.Burst += float64(topUp.Amount)
@@ -77,13 +77,13 @@ func MeterOf(limit *rules.Limit, account, own *store.Terms, now algorithms.Micro
 }
 
 func refersTo(ref store.LimitRef, limit *rules.Limit) bool {
-	return ref.Limit == limit.ID && (ref.Name == "" || ref.Name == limit.Name)
+	return ref.ID() == limit.ID && (ref.Name() == "" || ref.Name() == limit.Name)
 }
 
 // overrideOf prefers an override that names the limit to one for all limits of its period.
 func overrideOf(limit *rules.Limit, own *store.Terms, now algorithms.Micros) (chosen store.Override, found bool) {
 	for _, override := range own.Overrides {
-		if refersTo(override.LimitRef, limit) && override.Live(now.Time()) && chosen.Name == "" {
+		if refersTo(override.Limit, limit) && override.Live(now.Time()) && chosen.Limit.Name() == "" {
 			chosen, found = override, true
 		}
 	}

@@ -101,12 +101,12 @@ func (a *Accounts) viewOf(ctx context.Context, record store.Record) View {
 	view.Ban = BanOf(terms, now)
 	for _, o := range terms.Overrides {
 		if o.Live(now.Time()) {
-			view.Overrides = append(view.Overrides, Size{nameOf(o.LimitRef), o.Amount, o.Burst, o.Expires})
+			view.Overrides = append(view.Overrides, Size{string(o.Limit), o.Amount, o.Burst, o.Expires})
 		}
 	}
 	for _, topUp := range terms.TopUps {
 		if ends := a.endOf(ctx, topUp, domain, record, now); now < ends {
-			view.TopUps = append(view.TopUps, Size{Limit: nameOf(topUp.LimitRef), Amount: topUp.Amount, Expires: ends.Time()})
+			view.TopUps = append(view.TopUps, Size{Limit: string(topUp.Limit), Amount: topUp.Amount, Expires: ends.Time()})
 		}
 	}
 	return view
@@ -124,7 +124,7 @@ func (a *Accounts) endOf(ctx context.Context, topUp store.TopUp, domain *rules.D
 		return asGiven
 	}
 	limits := t.limits()
-	i := slices.IndexFunc(limits, func(limit *rules.Limit) bool { return limit.FollowsAnchor() && refersTo(topUp.LimitRef, limit) })
+	i := slices.IndexFunc(limits, func(limit *rules.Limit) bool { return limit.FollowsAnchor() && refersTo(topUp.Limit, limit) })
 	account, err := a.Store.ReadRecord(ctx, subject)
 	if i < 0 || err != nil {
 		return asGiven

@@ -25,7 +25,7 @@ func (fixedWindow) reset(m *Meter, s State) Micros {
 	return finish
 }
 
-// expiry keeps a month's count for a month more, in case a new billing day moves the window's end.
+// expiry keeps a month's count for a month more, in case a new anchor day moves the window's end.
 func (f fixedWindow) expiry(m *Meter, s State) Micros {
 	if span := m.Window.Span(); span >= 28*24*3600*Second {
 		return f.reset(m, s) + span

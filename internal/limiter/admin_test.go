@@ -164,3 +164,54 @@ func TestTheKeyThatHoldsPlansIsShownUnlessItLooksLikeACredential(t *testing.T) {
 		})
 	}
 }
+
+func TestANameWithAnotherPeriodInEachPlanPicksOneLimitAlsoInAnImport(t *testing.T) {
+	tell(t, `default_plan: free
+descriptors:
+  - key: account
+    plans:
+      free: [{name: quota, unit: day, requests_per_unit: 10}]
+      pro: [{name: quota, unit: month, requests_per_unit: 1000}, {name: rate, unit: month, requests_per_unit: 800, algorithm: sliding_window}]
+`, func(s story) {
+		expectSizes := func() {
+			checks := s.usage("account=a").Checks
+			rig.Expect(s, "the two limits", [2]float64{checks[0].Capacity, checks[1].Capacity}, [2]float64{5000, 800})
+		}
+		s.setPlan("account=a", "pro", 0)
+		rig.Check(s, s.override("account=a", "quota", 5000))
+		expectSizes()
+
+		exported, err := s.Accounts.Get(s.Context(), s.subject("account=a"))
+		rig.Check(s, err)
+		edit, err := s.Accounts.CheckImport(s.Context(), accounts.Imported{Subject: exported.Subject, Plan: "pro", Overrides: exported.Overrides})
+		rig.Check(s, err)
+		rig.Check(s, s.Accounts.Import(s.Context(), []store.Edit{edit}))
+		expectSizes()
+	})
+}
+
+func TestOneValueOfASharedCounterDoesNotStandForAll(t *testing.T) {
+	tell(t, `descriptors: [{key: user, value: "trial-*", share_threshold: true, rate_limit: {unit: day, requests_per_unit: 10}}]`, func(s story) {
+		s.isRefused(s.ban("user=trial-1"), "name that pattern")
+		s.isRefused(s.topUp("user=trial-1", "", 5), "name that pattern")
+		rig.Check(s, s.ban("user=trial-*"))
+		s.passes(0, 1, "user=trial-2")
+	})
+}
+
+func TestAClientThatPutsAStarInItsValueCanBeBanned(t *testing.T) {
+	tell(t, `descriptors: [{key: login, rate_limit: {unit: day, requests_per_unit: 10}}]`, func(s story) {
+		s.isRefused(s.ban("login=bob*"), "match only itself")
+		s.ask("login=bob*")
+		rig.Check(s, s.ban("login=bob*"))
+		s.passes(0, 1, "login=bob*")
+	})
+}
+
+func TestRecordsAreListedBeforeAnyRulesHaveLoaded(t *testing.T) {
+	s := newWorld(noon).embedded().start(t, monthly)
+	s.setPlan("account=a", "pro", 0)
+	listing, err := accounts.New(s.Accounts.Store, accounts.NewCache(), quiet).List(s.Context(), "", accounts.HoldingPlan, "", 10)
+	rig.Check(s, err)
+	rig.Expect(s, "records", len(listing.Views), 1)
+}

@@ -71,6 +71,17 @@ func (c *Call) Find(key string) (descriptor.Entry, bool) {
 	return descriptor.Entry{}, false
 }
 
+// size is the bytes of the call's text.
+func (c *Call) size() int {
+	size := len(c.RequestID)
+	for i := range c.Items {
+		for _, entry := range c.Items[i].Descriptor {
+			size += len(entry.Key) + len(entry.Value)
+		}
+	}
+	return size
+}
+
 // validate looks only at structure: no value, which an end user may have chosen, is ever an error.
 func (c *Call) validate() error {
 	switch {

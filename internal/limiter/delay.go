@@ -10,8 +10,12 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
-// maxWaiting bounds the calls that are held for their turn. Past it, they are denied.
-const maxWaiting = 10_000
+// A call past these bounds is denied instead of being held for its turn.
+const (
+	maxWaiting = 10_000
+	// maxWaitingBytes keeps held calls from taking the memory that large requests share, which would make others late.
+	maxWaitingBytes = 8 << 10
+)
 
 // delays holds the calls that wait for their turn under on_exceed: delay.
 type delays struct {
@@ -33,7 +37,7 @@ func (d *delays) longest(ctx context.Context, call *Call, domain *rules.Domain) 
 	if !domain.Delays || call.ReturnDelay || !call.Intent.charges() {
 		return unbounded
 	}
-	if d.waiting.Load() >= maxWaiting {
+	if d.waiting.Load() >= maxWaiting || call.size() > maxWaitingBytes {
 		return 0
 	}
 	deadline, hasOne := ctx.Deadline()

@@ -35,7 +35,7 @@ func (r *request) Facts() (facts []store.Fact) {
 	r.eachDemand(func(p *proposal, d *demand) {
 		leader := &p.claims[d.leader]
 		fact := store.Fact{}
-		if own := r.items[leader.item].own; own != nil {
+		if own := r.items[leader.item].own; own != nil && !leader.limit.IsOverride() {
 			fact.Own = own.Record
 			fact.Sizer = sizer{limit: leader.limit, domain: r.domain, namedPlan: r.namedPlan, byPlan: r.goesByPlan(leader.limit)}
 		}

@@ -77,7 +77,7 @@ func TestAnAnchorDayMovesTheMonth(t *testing.T) {
 
 func TestOverridesTopUpsAndResets(t *testing.T) {
 	tell(t, tiers, func(s story) {
-		s.set("account=a", store.Terms{Overrides: []store.Override{{LimitRef: store.LimitRef{Limit: "day"}, Amount: 12, Expires: s.clock().Add(time.Hour)}}})
+		s.set("account=a", store.Terms{Overrides: []store.Override{{Limit: "day", Amount: 12, Expires: s.clock().Add(time.Hour)}}})
 		s.replica().passes(12, 20, "account=a")
 		rig.Check(s, s.topUp("account=a", "", 5))
 		s.passes(3, 3, "account=a")
@@ -93,7 +93,7 @@ func TestOverridesTopUpsAndResets(t *testing.T) {
 func TestChangingShardByLosesNoPlanOverrideOrBan(t *testing.T) {
 	tell(t, tiers, func(s story) {
 		s.set("account=a", store.Terms{Plan: "pro"})
-		s.set("account=a,token=big", store.Terms{Overrides: []store.Override{{LimitRef: store.LimitRef{Limit: "hour"}, Amount: 7}}})
+		s.set("account=a,token=big", store.Terms{Overrides: []store.Override{{Limit: "hour", Amount: 7}}})
 		until := s.clock().Add(time.Hour)
 		s.set("account=a,token=bad", store.Terms{Ban: &store.Ban{Until: until, Forgotten: until}})
 		for _, shardBy := range []string{"token", "absent"} {

@@ -76,7 +76,11 @@ func withReceipt(all []store.Receipt, id descriptor.Digest, tag descriptor.Tag, 
 	if slices.ContainsFunc(all, func(other store.Receipt) bool { return other.Key.Tag == tag }) {
 		return all
 	}
-	model.Key = descriptor.Address{ID: id.With(descriptor.Sum(strconv.Itoa(int(tag)))), Tag: tag}
+	ofTag := descriptor.Sum(strconv.Itoa(int(tag)))
+	model.Key = descriptor.Address{ID: id.With(ofTag), Tag: tag}
+	if model.IsSequel() {
+		model.Follows = model.Follows.With(ofTag)
+	}
 	return append(all, model)
 }
 

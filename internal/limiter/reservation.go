@@ -24,6 +24,8 @@ type reservationHeader struct {
 	// ID is the request's. At is the time on its receipt.
 	ID          [16]byte
 	At, Expires int64
+	// Domain is the digest of its name.
+	Domain [16]byte
 	// Account is zero if there is none.
 	Account    [16]byte
 	AccountTag uint32
@@ -65,6 +67,7 @@ func (d *decision) reservation() *reservation {
 		ID:            r.id,
 		At:            int64(at),
 		Expires:       int64(at + r.reservationLife()),
+		Domain:        descriptor.Sum(r.domain.Name),
 		Account:       r.accountAddress.ID,
 		AccountTag:    uint32(r.accountAddress.Tag),
 		NamedPlan:     descriptor.Sum(r.namedPlan),

@@ -139,3 +139,14 @@ func FuzzSettle(f *testing.F) {
 		}
 	})
 }
+
+func TestAReservationIsSettledAfterItsRuleHasGone(t *testing.T) {
+	const limits = `rate_limits: [{unit: day, requests_per_unit: 1000}, {algorithm: concurrency, max: 1, hold: 1h}]`
+	tell(t, `descriptors: [{key: account, value: acme, `+limits+`}, {key: account, `+limits+`}]`, func(s story) {
+		reservation := s.reserve("account=acme", cost(10))
+		s.load(`descriptors: [{key: account, ` + limits + `}]`)
+		s.settle(reservation, 900)
+		s.uses(900, "account=acme")
+		rig.Expect(s, "slots taken", s.usage("account=acme").Checks[1].Used, 0)
+	})
+}

@@ -103,10 +103,14 @@ func (r *reservation) settlementReceipt(keep algorithms.Micros) (descriptor.Dige
 		// A request id may be used again later, so the time tells its reservations apart.
 		id = id.With(descriptor.Sum("settled", algorithms.Micros(r.At).Time().String()))
 	}
-	return id, store.Receipt{Serial: settlementSerial, Within: anyTime, Keep: keep}
+	receipt := store.Receipt{Serial: settlementSerial, Within: anyTime, Keep: keep}
+	if hasLeftReceipt := !r.IsProvisional || r.MayBeUnbooked; hasLeftReceipt {
+		receipt.Follows = r.ID
+	}
+	return id, receipt
 }
 
-// request has an item for each line whose rule is still there.
+// request has an item for each line whose counter the rules still have.
 func (r *reservation) request(set *rules.Set, actual *uint64, now algorithms.Micros) request {
 	made := request{
 		id:             r.ID,
@@ -114,21 +118,42 @@ func (r *reservation) request(set *rules.Set, actual *uint64, now algorithms.Mic
 		accountAddress: descriptor.Address{ID: r.Account, Tag: descriptor.Tag(r.AccountTag)},
 		settlement:     &settlement{actual: actual, isProvisional: r.IsProvisional},
 	}
+	for name, domain := range set.Domains {
+		if descriptor.Sum(name) == r.Domain {
+			made.domain = domain
+		}
+	}
+	if made.domain == nil {
+		return made
+	}
 	for _, line := range r.lines {
-		node := set.Node(line.Node)
-		if node == nil || made.domain != nil && node.Domain != made.domain {
+		node := line.nodeIn(set, made.domain)
+		if node == nil {
 			continue
 		}
-		made.domain = node.Domain
 		made.items = append(made.items, item{node: node, address: descriptor.Address{ID: line.Descriptor, Tag: descriptor.Tag(line.Tag)}})
 		made.settlement.lines = append(made.settlement.lines, line)
 	}
-	for i := 0; made.domain != nil && i < len(made.domain.Plans); i++ {
-		if plan := made.domain.Plans[i]; descriptor.Sum(plan) == r.NamedPlan {
+	for _, plan := range made.domain.Plans {
+		if descriptor.Sum(plan) == r.NamedPlan {
 			made.namedPlan = plan
 		}
 	}
 	return made
+}
+
+// nodeIn is the rule that the line was charged under. If that has gone, the
+// descriptor may have fallen to another with the same counter, so any such rule will do.
+func (l *reservationLine) nodeIn(set *rules.Set, domain *rules.Domain) *rules.Node {
+	if node := set.Node(l.Node); node != nil && node.Domain == domain {
+		return node
+	}
+	for limit := range domain.Limits() {
+		if limit.Counter == l.Counter && !limit.Unlimited {
+			return limit.Node
+		}
+	}
+	return nil
 }
 
 // proposeSettlement makes one operation for each line, sized by the terms that hold now.

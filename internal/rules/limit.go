@@ -159,7 +159,7 @@ func (l *Limit) FollowsCalendar() bool {
 	return l.Algorithm.HasWindows() && (l.Period.Zone != nil || l.Period.months() > 0)
 }
 
-// Window is the calendar window that holds now, for an account with that billing day (0 for none).
+// Window is the calendar window that holds now, for an account with that anchor day (0 for none).
 func (l *Limit) Window(now algorithms.Micros, anchorDay int) algorithms.Window {
 	return l.windows.at(l.Period, now, anchorDay)
 }

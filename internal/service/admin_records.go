@@ -127,7 +127,7 @@ func (a *Admin) ImportRecords(ctx context.Context, r *pb.ImportRecordsRequest) (
 	response := &pb.ImportRecordsResponse{}
 	var edits []store.Edit
 	for i, message := range r.GetRecords() {
-		edit, err := a.checkImport(message)
+		edit, err := a.checkImport(ctx, message)
 		if err != nil {
 			response.Problems = append(response.Problems, &pb.ImportProblem{Index: uint32(i), Message: err.Error()})
 		}
@@ -141,10 +141,10 @@ func (a *Admin) ImportRecords(ctx context.Context, r *pb.ImportRecordsRequest) (
 	return response, asStatus(err)
 }
 
-func (a *Admin) checkImport(message *pb.Record) (store.Edit, error) {
+func (a *Admin) checkImport(ctx context.Context, message *pb.Record) (store.Edit, error) {
 	record, err := importedOf(message)
 	if err != nil {
 		return store.Edit{}, err
 	}
-	return a.Accounts.CheckImport(record)
+	return a.Accounts.CheckImport(ctx, record)
 }

@@ -75,7 +75,7 @@ func (f *fleet) limiterOn(counters store.Store, cache *accounts.Cache) *limiter.
 
 // start puts a replica that remembers nothing in that place.
 func (f *fleet) start(number int, seed uint64) {
-	way := newNetwork(&storetest.Faulty{Store: f.shared, SinglePrimary: f.isSinglePrimary}, seed+uint64(number)<<32)
+	way := newNetwork(&storetest.Faulty{Store: f.shared, SinglePrimary: f.isSinglePrimary, RoundTrip: time.Millisecond}, seed+uint64(number)<<32)
 	cache := accounts.NewCache()
 	wrapped := fallback.Wrap(way, fallback.Options{Logger: quiet, Cache: cache})
 	f.replicas[number] = &replica{Limiter: f.limiterOn(lease.Wrap(wrapped), cache), number: number, network: way, fallback: wrapped}

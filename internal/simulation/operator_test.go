@@ -64,7 +64,7 @@ func (r *run) clearPlan(ctx context.Context, admin *accounts.Accounts, a *accoun
 
 func (r *run) importPlan(ctx context.Context, admin *accounts.Accounts, a *account) error {
 	plan, anchorDay := r.pickTerms()
-	edit, err := admin.CheckImport(accounts.Imported{Subject: subjectOf(a.descriptor), Plan: plan, AnchorDay: anchorDay})
+	edit, err := admin.CheckImport(ctx, accounts.Imported{Subject: subjectOf(a.descriptor), Plan: plan, AnchorDay: anchorDay})
 	if err != nil {
 		return err
 	}

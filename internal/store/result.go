@@ -78,7 +78,7 @@ type Fate uint8
 const (
 	// NotApplied means that it was never sent, or was refused.
 	NotApplied Fate = iota
-	// ReadOnly means that the shard refuses writes, but would answer a transaction that only peeks.
+	// ReadOnly means that the shard takes no writes, but may answer a transaction that only peeks.
 	ReadOnly
 	// Moving means that its keys are being resharded, and can only be reached one at a time.
 	Moving

@@ -63,6 +63,9 @@ type Health struct {
 	Lost Losses
 }
 
+// IsEmbedded reports whether the store is the embedded one.
+func (h Health) IsEmbedded() bool { return len(h.Shards) == 0 }
+
 // ShardHealth is the state of one Redis primary.
 type ShardHealth struct {
 	Name string `json:"name"`
@@ -76,6 +79,6 @@ type ShardHealth struct {
 type Losses struct {
 	// JournalFull, Unanswered and Unreadable count journal entries that were not written back, by cause.
 	JournalFull, Unanswered, Unreadable uint64
-	// Counters and Bans count what the embedded store dropped to make room.
-	Counters, Bans uint64
+	// Counters, Receipts and Bans count what the embedded store dropped to make room.
+	Counters, Receipts, Bans uint64
 }

@@ -36,17 +36,29 @@ type AnchorChange struct {
 	Forgotten time.Time `json:"forgotten"`
 }
 
-// LimitRef picks limits of a descriptor.
-type LimitRef struct {
-	// Limit is a limit's id, such as "day".
-	Limit string `json:"limit"`
-	// Name, if set, picks one of several limits that have that id.
-	Name string `json:"name,omitempty"`
+// LimitRef picks the limits of a descriptor that have an id, such as "day", or the
+// one of them that has a name, as in "day/exports". The previous release keeps the
+// second form when it rewrites a record, and applies it to no limit.
+type LimitRef string
+
+// NamedLimit picks one limit.
+func NamedLimit(id, name string) LimitRef { return LimitRef(id + "/" + name) }
+
+// ID is that of the limits.
+func (r LimitRef) ID() string {
+	id, _, _ := strings.Cut(string(r), "/")
+	return id
+}
+
+// Name is empty if every limit with the id is meant.
+func (r LimitRef) Name() string {
+	_, name, _ := strings.Cut(string(r), "/")
+	return name
 }
 
 // Override resizes a limit.
 type Override struct {
-	LimitRef
+	Limit   LimitRef  `json:"limit"`
 	Amount  uint64    `json:"amount"`
 	Burst   uint64    `json:"burst,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
@@ -57,7 +69,7 @@ func (o Override) Live(now time.Time) bool { return o.Expires.IsZero() || now.Be
 
 // TopUp adds to a limit for a time.
 type TopUp struct {
-	LimitRef
+	Limit   LimitRef  `json:"limit"`
 	Amount  uint64    `json:"amount"`
 	Expires time.Time `json:"expires"`
 	// Given and Forgotten are set for a monthly window, whose end an anchor day can

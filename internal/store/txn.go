@@ -45,11 +45,13 @@ const (
 	Reset                 // forgets the counter
 	Hold                  // takes the concurrency slot if the transaction passes
 	Release               // frees the concurrency slot
-	OpKindCount
 )
 
 // NeedsPass reports whether the operation is applied only if its transaction passes.
 func (k OpKind) NeedsPass() bool { return k == Spend || k == Hold }
+
+// TakesBack reports whether the operation removes usage.
+func (k OpKind) TakesBack() bool { return k == Refund || k == Reset || k == Release }
 
 // Unconditional reports whether the operation changes its counter even if its transaction does not pass.
 func (k OpKind) Unconditional() bool { return k != Peek && !k.NeedsPass() }
@@ -62,7 +64,6 @@ const (
 	Overdraw IfOver = iota // it is applied all the same, up to the meter's ceiling
 	Skip                   // it is left out, and the others go ahead
 	Stop                   // the transaction does not pass
-	IfOverCount
 )
 
 // OnFailure says what decides an operation that Redis cannot.
@@ -141,7 +142,12 @@ type Receipt struct {
 	Within algorithms.Micros
 	// Keep is how long the store keeps the receipt.
 	Keep algorithms.Micros
+	// Follows, if set, is the key of the one transaction that must be applied before this one.
+	Follows descriptor.Digest
 }
+
+// IsSequel reports whether Follows is set.
+func (r *Receipt) IsSequel() bool { return r.Follows != descriptor.Digest{} }
 
 // Planner is what a transaction was worked out from.
 type Planner interface {

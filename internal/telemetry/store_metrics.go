@@ -40,6 +40,7 @@ func (m *Metrics) WatchStore(a *accounts.Accounts) {
 		count(journalLost, health.Lost.Unanswered, "unanswered")
 		count(journalLost, health.Lost.Unreadable, "unreadable")
 		count(evictedDesc, health.Lost.Counters, "counter")
+		count(evictedDesc, health.Lost.Receipts, "receipt")
 		count(evictedDesc, health.Lost.Bans, "ban")
 		count(failedBansDesc, a.FailedBans())
 	}))

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +23,9 @@ const (
 	DefaultMaxLogBytes    = 64 << 20
 	DefaultMaxRecordBytes = 1 << 30
 )
+
+// countersPerReceipt sizes the table of receipts.
+const countersPerReceipt = 4
 
 // CounterBytes is about what a counter without a log takes in memory.
 const CounterBytes = 150
@@ -44,10 +48,11 @@ type Store struct {
 	// saver is nil if the store has no file.
 	saver *saver
 
-	mutex           sync.Mutex
-	counters        *table.Table[note]
-	records         records
-	evictedCounters uint64
+	mutex sync.Mutex
+	// Receipts have a table of their own, so that however many there are, they evict no counter.
+	counters, receipts *table.Table[note]
+	records            records
+	evicted            store.Losses
 }
 
 // note is what the table holds beside each counter.
@@ -55,16 +60,19 @@ type note struct{ durable bool }
 
 // New makes a store with no file, which forgets everything when the process ends.
 func New(options Options) *Store {
+	maxCounters := cmp.Or(options.MaxCounters, DefaultMaxCounters)
 	s := &Store{
 		clock:    options.Clock,
-		counters: table.New[note](cmp.Or(options.MaxCounters, DefaultMaxCounters), cmp.Or(options.MaxLogBytes, DefaultMaxLogBytes)),
+		counters: table.New[note](maxCounters, cmp.Or(options.MaxLogBytes, DefaultMaxLogBytes)),
+		receipts: table.New[note](max(1, maxCounters/countersPerReceipt), math.MaxInt),
 	}
 	if s.clock == nil {
 		s.clock = time.Now
 	}
 	s.records.maxBytes = cmp.Or(options.MaxRecordBytes, DefaultMaxRecordBytes)
 	s.records.maxPenaltyBytes = maxPenaltyBytes
-	s.counters.OnRemove = s.removed
+	s.counters.OnRemove = s.removedCounter
+	s.receipts.OnRemove = s.removedReceipt
 	return s
 }
 
@@ -105,7 +113,7 @@ func (s *Store) Apply(_ context.Context, txn *store.Txn, result *store.Result) e
 	}
 	for i := range txn.Receipts {
 		receipt := &txn.Receipts[i]
-		store.CheckReceipt(receipt, s.counters.Get(receipt.Key.ID, now).State, now, result)
+		store.CheckReceipt(receipt, s.receipts.Get(receipt.Key.ID, now).State, now, result)
 	}
 	ops := txn.OpsOf(result)
 	result.StartOps(ops)
@@ -143,11 +151,16 @@ func (s *Store) write(txn *store.Txn, result *store.Result, now algorithms.Micro
 		switch {
 		case !result.Ops[i].Changed:
 		case op.Kind == store.Reset:
+			// A wrapper resets the receipt of a transaction that it undoes.
+			s.receipts.Delete(op.Counter.ID)
 			s.counters.Delete(op.Counter.ID)
 		default:
 			entry := table.Entry[note]{State: after, Expiry: op.Meter.Expiry(after), Note: note{isDurable(*op)}}
 			entry.Precious = entry.Note.durable
-			s.put(op.Counter.ID, entry, op.Meter.Window.Length, now)
+			s.counters.Put(op.Counter.ID, entry, op.Meter.Window.Length, now)
+			if s.saver != nil && entry.Note.durable {
+				s.saver.counters.changed(op.Counter.ID)
+			}
 		}
 	}
 	if !result.Passed || result.Repeated {
@@ -157,24 +170,30 @@ func (s *Store) write(txn *store.Txn, result *store.Result, now algorithms.Micro
 		receipt := &txn.Receipts[i]
 		// If a counter outlasts the process, so must the proof that the call was counted.
 		entry := table.Entry[note]{State: receipt.State(now), Expiry: now + receipt.Keep, Note: note{slices.ContainsFunc(ops, isDurable)}}
-		s.put(receipt.Key.ID, entry, receipt.Keep, now)
+		s.receipts.Put(receipt.Key.ID, entry, receipt.Keep, now)
+		if s.saver != nil && entry.Note.durable {
+			s.saver.receipts.changed(receipt.Key.ID)
+		}
 	}
 }
 
-func (s *Store) put(id descriptor.Digest, entry table.Entry[note], period, now algorithms.Micros) {
-	if s.saver != nil && entry.Note.durable {
-		s.saver.counters.changed(id)
-	}
-	s.counters.Put(id, entry, period, now)
-}
+// The tables call these two, with the mutex held.
 
-// removed is called by the table, with the mutex held.
-func (s *Store) removed(id descriptor.Digest, entry *table.Entry[note]) {
+func (s *Store) removedCounter(id descriptor.Digest, entry *table.Entry[note]) {
 	if entry.Expiry > s.Now() {
-		s.evictedCounters++
+		s.evicted.Counters++
 	}
 	if s.saver != nil && entry.Note.durable {
 		s.saver.counters.removed(id)
+	}
+}
+
+func (s *Store) removedReceipt(id descriptor.Digest, entry *table.Entry[note]) {
+	if entry.Expiry > s.Now() {
+		s.evicted.Receipts++
+	}
+	if s.saver != nil && entry.Note.durable {
+		s.saver.receipts.removed(id)
 	}
 }
 
@@ -184,7 +203,7 @@ func (s *Store) Health() store.Health {
 	defer s.mutex.Unlock()
 	return store.Health{
 		Unsaved: s.saver != nil && s.saver.failing.Load(),
-		Lost:    store.Losses{Counters: s.evictedCounters, Bans: s.records.evictedBans},
+		Lost:    store.Losses{Counters: s.evicted.Counters, Receipts: s.evicted.Receipts, Bans: s.records.evictedBans},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -219,4 +220,20 @@ func TestChangesPastTheCeilingAreRefused(t *testing.T) {
 	}
 	rig.Expect(t, "refused", invalid.Is(err), true)
 	rig.Expect(t, "clearing still works", SetTerms(t, s, Account(0), store.Terms{}), nil)
+}
+
+func TestNeitherReceiptsNorShortCountersEvictALongCounter(t *testing.T) {
+	const kept = 900
+	s := New(Options{MaxCounters: 1000})
+	for i := range kept {
+		Do(t, s, NewCounter(strconv.Itoa(i), 1, 10).Spend(1))
+	}
+	for i := range 5000 {
+		short := NewCounter("short"+strconv.Itoa(i), 1, 10)
+		short.Meter.Window = algorithms.Every(59*algorithms.Minute, s.Now())
+		Apply(t, s, store.Txn{Ops: []store.Op{short.Spend(1)}, Receipts: Receipts(strconv.Itoa(i), 1)})
+	}
+	for i := range kept {
+		rig.Expect(t, "a long counter's usage", Used(t, s, NewCounter(strconv.Itoa(i), 1, 10)), 1)
+	}
 }

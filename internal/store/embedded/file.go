@@ -17,14 +17,15 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 )
 
-// The file is a bbolt database. Two buckets hold counters and records, under their
-// digests and in the formats that Redis holds. A third has the format's version
+// The file is a bbolt database. Three buckets hold counters, receipts and records, under their
+// digests and in the formats that Redis holds. A fourth has the format's version
 // and the sum of the rows' CRCs, since bbolt itself does not notice a damaged row.
 const (
 	fileName      = "store.db"
 	formatVersion = "1"
 
 	counterBucket bucket = "counters"
+	receiptBucket bucket = "receipts"
 	recordBucket  bucket = "records"
 	metaBucket    bucket = "meta"
 
@@ -126,7 +127,7 @@ func (f *file) read(visit func(row) error) (err error) {
 }
 
 func (f *file) readRows(tx *bbolt.Tx, visit func(row) error) error {
-	for _, name := range []bucket{recordBucket, counterBucket} {
+	for _, name := range []bucket{recordBucket, counterBucket, receiptBucket} {
 		rows := name.in(tx)
 		err := rows.ForEach(func(key, _ []byte) error {
 			// Looking the key up again also proves the pages that lead to it.
@@ -221,7 +222,7 @@ func (f *file) initialize(path string) error {
 		return err
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range []bucket{counterBucket, recordBucket, metaBucket} {
+		for _, name := range []bucket{counterBucket, receiptBucket, recordBucket, metaBucket} {
 			if _, err := tx.CreateBucket([]byte(name)); err != nil {
 				return err
 			}

@@ -36,7 +36,7 @@ type saver struct {
 	failing atomic.Bool
 
 	// These are guarded by the store's mutex.
-	counters, records unsaved
+	counters, receipts, records unsaved
 
 	stop     chan struct{}
 	stopped  chan struct{}
@@ -83,10 +83,14 @@ func newSaver(s *Store, folder string, logger *slog.Logger) *saver {
 // load reads the file, if there is one, into the store.
 func (v *saver) load() error {
 	err := v.file.load(func(r row) error {
-		if r.bucket == recordBucket {
+		switch r.bucket {
+		case recordBucket:
 			return v.loadRecord(r)
+		case receiptBucket:
+			return v.loadCounter(r, v.store.receipts, &v.receipts)
+		default:
+			return v.loadCounter(r, v.store.counters, &v.counters)
 		}
-		return v.loadCounter(r)
 	})
 	if err != nil {
 		return fmt.Errorf("--data-dir: %w", err)
@@ -103,7 +107,8 @@ func (v *saver) loadRecord(r row) error {
 	return nil
 }
 
-func (v *saver) loadCounter(r row) error {
+// loadCounter also takes a receipt, which has the same format.
+func (v *saver) loadCounter(r row, into *table.Table[note], pending *unsaved) error {
 	state, err := store.ParseCounter(string(r.value))
 	if err != nil {
 		return err
@@ -111,10 +116,10 @@ func (v *saver) loadCounter(r row) error {
 	entry := table.Entry[note]{State: state, Expiry: store.CounterExpiry(string(r.value)), Note: note{durable: true}, Precious: true}
 	now := v.store.Now()
 	if entry.Expiry <= now {
-		v.counters.removed(r.id)
+		pending.removed(r.id)
 		return nil
 	}
-	v.store.counters.Put(r.id, entry, entry.Expiry-state.At, now)
+	into.Put(r.id, entry, entry.Expiry-state.At, now)
 	return nil
 }
 
@@ -146,13 +151,18 @@ func (v *saver) saveUsage() {
 	v.save(&v.records, func(id descriptor.Digest, now algorithms.Micros) row {
 		return row{recordBucket, id, []byte(v.store.records.get(id, now))}
 	})
-	v.save(&v.counters, func(id descriptor.Digest, now algorithms.Micros) row {
-		entry := v.store.counters.Get(id, now)
+	v.save(&v.counters, rowsOf(counterBucket, v.store.counters))
+	v.save(&v.receipts, rowsOf(receiptBucket, v.store.receipts))
+}
+
+func rowsOf(name bucket, from *table.Table[note]) currentRow {
+	return func(id descriptor.Digest, now algorithms.Micros) row {
+		entry := from.Get(id, now)
 		if entry.Expiry == 0 {
-			return row{bucket: counterBucket, id: id}
+			return row{bucket: name, id: id}
 		}
-		return row{counterBucket, id, store.AppendCounter(nil, entry.State, entry.Expiry)}
-	})
+		return row{name, id, store.AppendCounter(nil, entry.State, entry.Expiry)}
+	}
 }
 
 // currentRow returns what the file should hold for a key. It is called with the store's mutex held.

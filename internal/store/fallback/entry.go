@@ -11,8 +11,8 @@ import (
 
 // What the pieces of an entry take in memory, with their share of the journal's indexes.
 const (
-	entryBytes = 400
-	lineBytes  = 256
+	entryBytes = 440
+	lineBytes  = 300
 	stepBytes  = 32
 	// maxSteps bounds the operations that one line becomes.
 	maxSteps = 128
@@ -46,7 +46,9 @@ type line struct {
 	sizer          store.Sizer
 	account, own   descriptor.Address
 	followsAccount bool
-	steps          []step
+	// isCharge means that its first step adds usage. If it does not, none does.
+	isCharge bool
+	steps    []step
 }
 
 // step is an operation without its counter. Its kind is never Peek or Spend.
@@ -67,7 +69,7 @@ func newLine(fact store.Fact, now algorithms.Micros) line {
 	return line{
 		counter: op.Counter, meter: op.Meter, sizer: fact.Sizer,
 		account: fact.Account, own: fact.Own, followsAccount: op.FollowsAccount,
-		steps: []step{first},
+		isCharge: !op.Kind.TakesBack(), steps: []step{first},
 	}
 }
 
@@ -77,7 +79,7 @@ func (l *line) mergeKey() descriptor.Digest { return l.counter.ID.With(l.account
 // absorb adds another line's one step to this line, and reports whether it could.
 func (l *line) absorb(other *line, now algorithms.Micros) bool {
 	isSameCounter := l.sizer == other.sizer && l.own == other.own && (l.sizer != nil || l.meter == other.meter)
-	if !isSameCounter {
+	if !isSameCounter || other.isCharge && !l.isCharge {
 		return false
 	}
 	l.meter = other.meter
@@ -130,6 +132,24 @@ func (e *entry) hasLapsed(now algorithms.Micros) bool {
 		}
 	}
 	return true
+}
+
+func (e *entry) route() route {
+	tag := e.lines[0].counter.Tag
+	for i := range e.lines {
+		if l := &e.lines[i]; l.followsAccount && l.sizer != nil {
+			return route{tag, l.account.Tag}
+		}
+	}
+	return route{tag, tag}
+}
+
+// waitsFor reports whether an entry with its own receipt must not overtake those with these receipts.
+func (e *entry) waitsFor(ahead map[descriptor.Digest]bool) bool {
+	if e.receipt.IsSequel() {
+		return ahead[e.receipt.Follows]
+	}
+	return slices.ContainsFunc(e.lines, func(l line) bool { return !l.isCharge })
 }
 
 func (e *entry) size() int {

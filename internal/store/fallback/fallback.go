@@ -1,10 +1,13 @@
 // Package fallback is a store around Redis that always has an answer.
 //
-// It sends a transaction in parts if its keys are on several shards (parts.go),
-// and remembers each counter as Redis last showed it (memory.go). What Redis does
-// not decide in time is decided from that memory (local.go). The usage goes into
-// a journal (journal.go) and is written back later (writeback.go). An answer that
-// comes after all is squared with what the caller was told (late.go).
+// In any weather, it sends a transaction in parts if its keys are on several shards
+// (parts.go), undoes those that passed if another does not (undo.go), and remembers
+// each counter as Redis last showed it (memory.go). Parts belong here because any
+// one of them can fail while the others succeed.
+//
+// What Redis does not decide in time is decided from that memory (local.go). The usage
+// goes into a journal (journal.go, queue.go) and is written back later (writeback.go).
+// An answer that comes after all is squared with what the caller was told (late.go).
 package fallback
 
 import (
@@ -90,7 +93,8 @@ func (s *Store) Apply(ctx context.Context, txn *store.Txn, result *store.Result)
 		return nil
 	}
 	a := attempt{Store: s, ctx: ctx, txn: txn, result: result}
-	if canGoKeyByKey(txn, store.AsFailure(err)) {
+	// An unreadable counter must not hide the plan and the bans, which can be read without it.
+	if failure := store.AsFailure(err); canGoKeyByKey(txn, failure) || failure.Fate == store.Unreadable && len(txn.Expect) > 0 {
 		a.sendInParts(true)
 	} else {
 		a.failWhole(err)
@@ -102,30 +106,18 @@ var errBehindJournal = errors.New("usage from before is still being written back
 
 // send puts one part to Redis, unless it would overtake usage that is still in the journal.
 func (s *Store) send(ctx context.Context, txn *store.Txn, result *store.Result) error {
-	if tag, isOwed := s.journal.firstOwedTag(txn); isOwed {
-		if !s.TakesWrites(tag) {
-			// Even a peek needs this replica's own usage added to what Redis holds.
-			return &store.Failure{Fate: store.ReadOnly, Cause: errBehindJournal}
-		}
-		if mustFollowJournal(txn) {
-			return &store.Failure{Fate: store.NotApplied, Cause: errBehindJournal}
-		}
+	if tag, isOwed := s.journal.firstOwedTag(txn); isOwed && !s.TakesWrites(tag) {
+		// Even a peek needs this replica's own usage added to what Redis holds, if it can be read at all.
+		return &store.Failure{Fate: store.ReadOnly, Cause: errBehindJournal}
+	}
+	if s.journal.comesBefore(txn) {
+		return &store.Failure{Fate: store.NotApplied, Cause: errBehindJournal}
 	}
 	err := s.Remote.Apply(ctx, txn, result)
 	if err == nil {
 		s.memory.remember(txn, result)
 	}
 	return err
-}
-
-// mustFollowJournal reports whether the transaction takes something back, or continues an earlier one.
-func mustFollowJournal(txn *store.Txn) bool {
-	for i := range txn.Ops {
-		if kind := txn.Ops[i].Kind; kind == store.Refund || kind == store.Release || kind == store.Reset {
-			return true
-		}
-	}
-	return len(txn.Receipts) > 0 && txn.Receipts[0].Serial > 1
 }
 
 // Health implements store.Store.

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"log/slog"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,7 +21,9 @@ type journal struct {
 	entries atomic.Int64
 
 	mutex  sync.Mutex
-	queues map[descriptor.Tag]*queue
+	queues map[route]*queue
+	// pending has each counter and receipt that is in an entry.
+	pending map[descriptor.Digest]pending
 	// waiting has the queues that nobody is writing back, in the order of their turns.
 	waiting list.List
 	// classes has the entries by the bit length of their period, each class oldest first.
@@ -32,18 +35,22 @@ type journal struct {
 	isFull bool
 }
 
-// queue is one tag's entries. They are written back in order, so that a refund follows its charge.
-type queue struct {
-	tag     descriptor.Tag
-	entries list.List
-	// turn is the queue's place in journal.waiting. It is nil while the queue is being written back.
-	turn *list.Element
-	// done is closed when that ends.
-	done chan struct{}
+// pending is what the journal holds for one key.
+type pending struct {
+	// entries counts them all, and charges those that add usage.
+	entries, charges int32
+	// queue has the latest.
+	queue *queue
 }
 
 func newJournal(maxBytes int, logger *slog.Logger) *journal {
-	return &journal{logger: logger, maxBytes: maxBytes, queues: map[descriptor.Tag]*queue{}, open: map[descriptor.Digest]*entry{}}
+	return &journal{
+		logger:   logger,
+		maxBytes: maxBytes,
+		queues:   map[route]*queue{},
+		pending:  map[descriptor.Digest]pending{},
+		open:     map[descriptor.Digest]*entry{},
+	}
 }
 
 // add books facts that happened at that time. Those whose tag has a receipt stay together under it.
@@ -88,15 +95,9 @@ func (j *journal) merge(l line, now algorithms.Micros) {
 }
 
 func (j *journal) push(e *entry) {
-	tag := e.lines[0].counter.Tag
-	q := j.queues[tag]
-	if q == nil {
-		q = &queue{tag: tag}
-		q.turn = j.waiting.PushBack(q)
-		j.queues[tag] = q
-	}
-	e.queue = q
-	e.inQueue = q.entries.PushBack(e)
+	e.queue = j.queueFor(e)
+	e.inQueue = e.queue.entries.PushBack(e)
+	j.index(e, 1)
 	e.class = bits.Len64(uint64(e.longestPeriod()))
 	e.inClass = j.classes[e.class].PushBack(e)
 	e.bytes = e.size()
@@ -114,12 +115,37 @@ func (j *journal) push(e *entry) {
 	j.open[e.mergeKey] = e
 }
 
+// index adds the entry to pending, or takes it out if change is -1.
+func (j *journal) index(e *entry, change int32) {
+	note := func(key descriptor.Digest, isCharge bool) {
+		p := j.pending[key]
+		p.entries += change
+		if isCharge {
+			p.charges += change
+		}
+		if change > 0 {
+			p.queue = e.queue
+		}
+		j.pending[key] = p
+		if p.entries == 0 {
+			delete(j.pending, key)
+		}
+	}
+	for i := range e.lines {
+		note(e.lines[i].counter.ID, e.lines[i].isCharge)
+	}
+	if e.hasOwn {
+		note(e.receipt.Key.ID, false)
+	}
+}
+
 func (j *journal) remove(e *entry) {
 	if e.isRemoved {
 		return
 	}
 	e.isRemoved = true
 	e.queue.entries.Remove(e.inQueue)
+	j.index(e, -1)
 	j.classes[e.class].Remove(e.inClass)
 	if j.open[e.mergeKey] == e {
 		delete(j.open, e.mergeKey)
@@ -127,7 +153,7 @@ func (j *journal) remove(e *entry) {
 	j.bytes -= e.bytes
 	if q := e.queue; q.entries.Len() == 0 && q.turn != nil {
 		j.waiting.Remove(q.turn)
-		delete(j.queues, q.tag)
+		delete(j.queues, q.route)
 	}
 	if j.entries.Add(-1) == 0 {
 		j.isFull = false
@@ -178,98 +204,35 @@ func (j *journal) hasRoomForReceipts() bool {
 	return j.bytes < j.maxBytes/2
 }
 
-// firstOwedTag finds a tag of the transaction that has entries.
+// firstOwedTag finds the tag of a counter of the transaction that has entries.
 func (j *journal) firstOwedTag(txn *store.Txn) (descriptor.Tag, bool) {
 	if j.entries.Load() == 0 {
 		return 0, false
 	}
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	for tag := range txn.Tags {
-		if q := j.queues[tag]; q != nil && q.entries.Len() > 0 {
-			return tag, true
+	for i := range txn.Ops {
+		if counter := txn.Ops[i].Counter; j.pending[counter.ID].entries > 0 {
+			return counter.Tag, true
 		}
 	}
 	return 0, false
 }
 
-// claim returns a channel that is closed when the tag's write-back ends, or nil if
-// the tag has no entries. If it also returns the queue, the caller must write it back.
-func (j *journal) claim(tag descriptor.Tag) (done <-chan struct{}, claimed *queue) {
+// comesBefore reports whether the journal holds something that the transaction must not overtake.
+//
+// It must say so as seldom as it can. What it holds back joins the journal, and
+// if that held back more in turn, a busy counter would never leave it.
+func (j *journal) comesBefore(txn *store.Txn) bool {
+	if j.entries.Load() == 0 {
+		return false
+	}
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	q := j.queues[tag]
-	if q == nil {
-		return nil, nil
+	if len(txn.Receipts) > 0 && txn.Receipts[0].IsSequel() {
+		return slices.ContainsFunc(txn.Receipts, func(r store.Receipt) bool { return j.pending[r.Follows].entries > 0 })
 	}
-	if q.turn == nil {
-		return q.done, nil
-	}
-	j.waiting.Remove(q.turn)
-	q.turn = nil
-	q.done = make(chan struct{})
-	return q.done, q
-}
-
-// nextWaiting gives the next queue its turn.
-func (j *journal) nextWaiting() (tag descriptor.Tag, found bool) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	first := j.waiting.Front()
-	if first == nil {
-		return 0, false
-	}
-	j.waiting.MoveToBack(first)
-	return first.Value.(*queue).tag, true
-}
-
-func (j *journal) countWaiting() int {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	return j.waiting.Len()
-}
-
-// first returns a claimed queue's first entry, which is then the caller's to read and change. hasMore tells of others behind it.
-func (j *journal) first(q *queue) (e *entry, hasMore bool) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	if q.entries.Len() == 0 {
-		return nil, false
-	}
-	e = q.entries.Front().Value.(*entry)
-	e.isInFlight = true
-	return e, q.entries.Len() > 1
-}
-
-// finish takes back an entry that first gave out.
-func (j *journal) finish(e *entry, came outcome, now algorithms.Micros) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	e.isInFlight = false
-	switch came {
-	case written:
-		j.remove(e)
-	case abandoned:
-		j.remove(e)
-		j.lost.Unanswered++
-	case unanswered:
-		if e.inDoubtAt == 0 {
-			e.inDoubtAt = now
-		}
-	case postponed:
-	}
-}
-
-// release ends a claim.
-func (j *journal) release(q *queue) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	close(q.done)
-	if q.entries.Len() == 0 {
-		delete(j.queues, q.tag)
-	} else {
-		q.turn = j.waiting.PushBack(q)
-	}
+	return slices.ContainsFunc(txn.Ops, func(op store.Op) bool { return op.Kind.TakesBack() && j.pending[op.Counter.ID].charges > 0 })
 }
 
 func (j *journal) countUnreadable() {

@@ -3,6 +3,7 @@ package fallback
 import (
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
@@ -12,7 +13,7 @@ import (
 
 const (
 	writeBackInterval = 50 * time.Millisecond
-	// parallelWriteBacks is enough to fill pipelines, and leaves the shards' queues to the calls.
+	// parallelWriteBacks is how many queues are written at once. It is enough to fill pipelines, and leaves the shards' queues to the calls.
 	parallelWriteBacks = 64
 	// entriesPerTurn bounds the work that each interval spends on entries that cannot be written.
 	entriesPerTurn = 1024
@@ -54,22 +55,26 @@ func (s *Store) keepWritingBack() {
 func (s *Store) startWriteBacks(running chan struct{}) {
 	skipped := 0
 	for range s.journal.countWaiting() {
-		tag, found := s.journal.nextWaiting()
+		way, found := s.journal.nextWaiting()
 		if !found || skipped == entriesPerTurn || s.life.Err() != nil {
 			return
 		}
-		if !s.TakesWrites(tag) {
+		if !s.isOpen(way) {
 			skipped++
 			continue
 		}
 		skipped = 0
 		running <- struct{}{}
-		_, q := s.journal.claim(tag)
+		_, q := s.journal.claim(way)
 		go func() {
 			s.writeBack(q)
 			<-running
 		}()
 	}
+}
+
+func (s *Store) isOpen(way route) bool {
+	return s.TakesWrites(way.tag) && s.TakesWrites(way.accountTag)
 }
 
 // awaitWriteBack lets a call see the usage that this replica admitted on its counters, if that takes little time.
@@ -78,11 +83,11 @@ func (s *Store) awaitWriteBack(txn *store.Txn) {
 		return
 	}
 	var pending []<-chan struct{}
-	for tag := range txn.Tags {
-		if !s.TakesWrites(tag) {
+	for _, way := range s.journal.shortRoutes(txn) {
+		if !s.isOpen(way) {
 			continue
 		}
-		done, q := s.journal.claim(tag)
+		done, q := s.journal.claim(way)
 		if q != nil {
 			go s.writeBack(q)
 		}
@@ -116,29 +121,36 @@ func (s *Store) writeBack(q *queue) {
 	defer s.journal.release(q)
 	records := recordReader{Store: s}
 	for {
-		e, hasMore := s.journal.first(q)
-		if e == nil {
-			return
-		}
-		came := s.writeEntry(e, &records, hasMore)
-		s.journal.finish(e, came, s.Now())
-		if came == postponed || came == unanswered {
+		batch, hasMore := s.journal.nextBatch(q)
+		if len(batch) == 0 || !s.writeBatch(batch, &records, hasMore) {
 			return
 		}
 	}
 }
 
-func (s *Store) writeEntry(e *entry, records *recordReader, hasMore bool) outcome {
-	now := s.Now()
-	if e.inDoubtAt != 0 && now-e.inDoubtAt >= e.receipt.Keep {
-		return abandoned
+// writeBatch reports whether it is done with every entry.
+func (s *Store) writeBatch(batch []*entry, records *recordReader, hasMore bool) bool {
+	outcomes := make([]outcome, len(batch))
+	var sending sync.WaitGroup
+	for i, e := range batch {
+		if e.inDoubtAt != 0 && s.Now()-e.inDoubtAt >= e.receipt.Keep {
+			outcomes[i] = abandoned
+		} else if ops, ok := s.opsOf(e, records, s.Now()); ok {
+			sending.Go(func() { outcomes[i] = s.writeEntry(e, ops, hasMore) })
+		} else {
+			outcomes[i] = postponed
+		}
 	}
-	ops, ok := s.opsOf(e, records, now)
-	if !ok {
-		return postponed
+	sending.Wait()
+	for i, e := range batch {
+		s.journal.finish(e, outcomes[i], s.Now())
 	}
+	return !slices.Contains(outcomes, postponed) && !slices.Contains(outcomes, unanswered)
+}
+
+func (s *Store) writeEntry(e *entry, ops []store.Op, hasMore bool) outcome {
 	if !e.hasOwn && e.inDoubtAt == 0 {
-		e.receipt = s.nextReceipt(e.queue.tag)
+		e.receipt = s.nextReceipt(e.queue.route)
 	}
 	for len(ops) > 0 {
 		txn := store.Txn{Ops: ops, Receipts: []store.Receipt{*e.receipt}}
@@ -160,11 +172,11 @@ func (s *Store) writeEntry(e *entry, records *recordReader, hasMore bool) outcom
 	return written
 }
 
-// nextReceipt is for an entry that has none of its own. A tag's entries go one at
-// a time, so one key and a rising serial tell of all that this replica has written there.
-func (s *Store) nextReceipt(tag descriptor.Tag) *store.Receipt {
-	id := s.replica.With(descriptor.Sum(strconv.Itoa(int(tag))))
-	return &store.Receipt{Key: descriptor.Address{ID: id, Tag: tag}, Serial: s.serial.Add(1), Within: 2 * receiptKeep, Keep: receiptKeep}
+// nextReceipt is for an entry that has none of its own. A route's such entries go one
+// at a time, so one key and a rising serial tell of all that this replica has written there.
+func (s *Store) nextReceipt(way route) *store.Receipt {
+	id := s.replica.With(descriptor.Sum(strconv.Itoa(int(way.tag)), strconv.Itoa(int(way.accountTag))))
+	return &store.Receipt{Key: descriptor.Address{ID: id, Tag: way.tag}, Serial: s.serial.Add(1), Within: 2 * receiptKeep, Keep: receiptKeep}
 }
 
 // opsOf sizes the entry's lines by the terms that hold now. It reports false if those cannot be read yet.

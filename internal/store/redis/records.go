@@ -66,7 +66,7 @@ func (s *Store) UpdateRecords(ctx context.Context, edits ...store.Edit) ([]*stor
 func (s *Store) update(ctx context.Context, edit *store.Edit) (*store.Terms, error) {
 	var keys []string
 	for _, address := range edit.Subject.Addresses() {
-		if !s.pool.IsUp(hashSlotOf(address.Tag)) {
+		if !s.pool.TookLastWrite(hashSlotOf(address.Tag)) {
 			return nil, store.Unavailable(errors.New("a shard that holds the record takes no writes"))
 		}
 		keys = append(keys, s.prefix.recordKey(address))

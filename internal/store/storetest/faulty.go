@@ -54,8 +54,9 @@ var errInjected = errors.New("an injected fault")
 // Faulty is one replica's way to a shared store, as a store.Remote that can be made to fail as Redis does.
 type Faulty struct {
 	store.Store
-	// SinglePrimary is set before the first transaction.
+	// SinglePrimary and RoundTrip are set before the first transaction.
 	SinglePrimary bool
+	RoundTrip     time.Duration
 
 	mutex  sync.Mutex
 	states [Shards]ShardState
@@ -132,6 +133,7 @@ func (f *Faulty) Apply(ctx context.Context, txn *store.Txn, result *store.Result
 
 	switch mishap := f.mishapOf(txn); mishap {
 	case NoMishap:
+		time.Sleep(f.RoundTrip)
 		return f.Store.Apply(ctx, txn, result)
 	case Refused:
 		return &store.Failure{Fate: store.NotApplied, Cause: errInjected}

@@ -12,6 +12,8 @@ import (
 const (
 	// sampleSize is how many neighbours compete for their place when the table is full.
 	sampleSize = 8
+	// largestSample bounds the search that spares a precious entry from making room for one that is not.
+	largestSample = 1024
 	// chunkSize lets the table grow without copying what it holds.
 	chunkSize = 1024
 	// coarseSteps is how many steps of time a log is merged into when memory runs short.
@@ -24,7 +26,7 @@ type Entry[Note any] struct {
 	State  algorithms.State
 	Expiry algorithms.Micros
 	Note   Note
-	// Precious entries are evicted only to make room among their own kind.
+	// Precious entries are evicted last.
 	Precious bool
 	// Coarse is set by the table if it has merged events of the log.
 	Coarse bool
@@ -90,7 +92,7 @@ func (t *Table[Note]) Put(id descriptor.Digest, entry Entry[Note], period, now a
 	}
 	position, found := t.positions[id]
 	if !found {
-		position = int32(t.makeRoom(now))
+		position = int32(t.makeRoom(entry.Precious, now))
 		t.positions[id] = position
 	}
 	c := t.at(int(position))
@@ -126,10 +128,14 @@ func (t *Table[Note]) remove(c *cell[Note]) {
 }
 
 // makeRoom returns a free position. It prefers an expired entry's, then a new one, then a live entry's.
-func (t *Table[Note]) makeRoom(now algorithms.Micros) int {
+func (t *Table[Note]) makeRoom(isPrecious bool, now algorithms.Micros) int {
 	var victim *cell[Note]
 	var victimPosition int
-	for range min(sampleSize, t.size) {
+	isFull := t.size >= t.maxCounters
+	for sampled := range min(largestSample, t.size) {
+		if sampled >= sampleSize && !(isFull && victim.Precious && !isPrecious) {
+			break
+		}
 		t.hand = (t.hand + 1) % t.size
 		c := t.at(t.hand)
 		if c.Expiry <= now {
@@ -140,7 +146,7 @@ func (t *Table[Note]) makeRoom(now algorithms.Micros) int {
 			victim, victimPosition = c, t.hand
 		}
 	}
-	if t.size < t.maxCounters && (victim == nil || victim.Expiry > now) {
+	if !isFull && (victim == nil || victim.Expiry > now) {
 		return t.grow()
 	}
 	t.remove(victim)

@@ -159,8 +159,8 @@ func (p *Pool) Close() {
 	p.workers.Wait()
 }
 
-// IsUp reports whether the hash slot's shard took the last write that it was sent.
-func (p *Pool) IsUp(slot HashSlot) bool {
+// TookLastWrite reports whether the hash slot's shard took the last write that it was sent.
+func (p *Pool) TookLastWrite(slot HashSlot) bool {
 	s, err := p.route(slot)
 	return err == nil && s.state() == up
 }
