@@ -15,7 +15,9 @@ func (r *run) checkVerdict(q *request, verdict *limiter.Verdict, began time.Time
 	if verdict.Repeated || verdict.Degraded && q.account.home == anyReplica {
 		return
 	}
-	if verdict.Degraded && !verdict.Allowed && slices.ContainsFunc(q.counters, func(c *counter) bool { return c.hasUnexplained }) {
+	// In a storm, a degraded call can leave a denial behind that the next calls reuse for a moment.
+	mayBeLocal := verdict.Degraded || r.weather == stormy
+	if mayBeLocal && !verdict.Allowed && slices.ContainsFunc(q.counters, func(c *counter) bool { return c.hasUnexplained }) {
 		return
 	}
 	// The call was decided at one of these times, unless a window turned or a ban ended in between.
