@@ -81,6 +81,9 @@ func (r *remote) printUsage(command *cobra.Command, usage *pb.GetUsageResponse) 
 		if usage.GetPlan() != "" {
 			command.Println("plan:", usage.GetPlan())
 		}
+		if usage.GetPlanInDoubt() {
+			command.Println("plan: not known, so these may not be its limits; its calls pass if any plan would pass them")
+		}
 		if usage.GetBan() != nil {
 			command.Println(banText(usage.GetBan()))
 		}

@@ -3,6 +3,7 @@ package accounts
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/invalid"
@@ -22,6 +23,9 @@ func (a *Accounts) SetPlan(ctx context.Context, account descriptor.Subject, plan
 	}
 	if err := t.checkAccountTerms(plan, *cmp.Or(anchorDay, new(int))); err != nil {
 		return View{}, err
+	}
+	if name := t.asked[0].Value; strings.Trim(name, "*") != name && (t.node == nil || t.node.SharesThreshold || !a.hasUsage(ctx, t)) {
+		return View{}, invalid.Error("a plan belongs to one account, and here * would match only itself; name one, or change default_plan")
 	}
 	now := a.Store.Now().Time()
 	return a.change(ctx, t.subject, func(terms *store.Terms) {

@@ -2,9 +2,11 @@ package accounts
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/invalid"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
@@ -62,7 +64,34 @@ func (a *Accounts) empty(ctx context.Context, t *target, limits []*rules.Limit) 
 			return err
 		}
 	}
-	return a.Store.Apply(ctx, t.onCounters(ctx, store.Reset, limits), new(store.Result))
+	if err := a.Store.Apply(ctx, t.onCounters(ctx, store.Reset, limits), new(store.Result)); err != nil {
+		if fate := store.AsFailure(err).Fate; fate == store.Late || fate == store.Unknown {
+			return fmt.Errorf("%w, so the reset may or may not have been made", err)
+		}
+		return err
+	}
+	return a.noteReset(ctx, t.subject, limits)
+}
+
+func (a *Accounts) noteReset(ctx context.Context, subject descriptor.Subject, limits []*rules.Limit) error {
+	now := a.Store.Now().Time()
+	_, err := a.update(ctx, store.Edit{Subject: subject, Change: func(terms *store.Terms) {
+		for _, limit := range limits {
+			terms.Resets = slices.DeleteFunc(terms.Resets, func(old store.ResetTime) bool { return old.Counter == limit.Counter })
+			terms.Resets = append(terms.Resets, store.ResetTime{Counter: limit.Counter, At: now})
+		}
+	}})
+	if err != nil {
+		return fmt.Errorf("the usage is reset, but open reservations can still refund into it; reset it again: %w", err)
+	}
+	return nil
+}
+
+// WasResetSince reports whether usage that was charged to the limit at that time has been reset.
+func WasResetSince(limit *rules.Limit, own *store.Terms, at algorithms.Micros) bool {
+	return own != nil && slices.ContainsFunc(own.Resets, func(reset store.ResetTime) bool {
+		return reset.Counter == limit.Counter && algorithms.At(reset.At) >= at
+	})
 }
 
 // recallLeases has every replica return its slices. Otherwise it would spend them on top of the fresh quota.

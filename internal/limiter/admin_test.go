@@ -215,3 +215,10 @@ func TestRecordsAreListedBeforeAnyRulesHaveLoaded(t *testing.T) {
 	rig.Check(s, err)
 	rig.Expect(s, "records", len(listing.Views), 1)
 }
+
+func TestAPlanForAPatternIsRefused(t *testing.T) {
+	tell(t, monthly, func(s story) {
+		_, err := s.Accounts.SetPlan(s.Context(), s.subject("account=*"), "pro", nil)
+		s.isRefused(err, "default_plan")
+	})
+}

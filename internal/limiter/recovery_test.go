@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/store"
 	"github.com/ratelimitd/ratelimitd/internal/store/storetest"
 )
 
@@ -102,4 +103,41 @@ func TestALargeCallIsDeniedRatherThanHeld(t *testing.T) {
 	tell(t, `descriptors: [{key: k, rate_limit: {unit: second, requests_per_unit: 1, algorithm: token_bucket, on_exceed: delay, max_delay: 5s}}]`, func(s story) {
 		s.passes(1, 2, "k="+strings.Repeat("v", maxWaitingBytes), func(c *Call) { c.ReturnDelay = false })
 	})
+}
+
+func TestLateAnswersDoNotHandTheSameQuotaOutAgain(t *testing.T) {
+	for _, mishap := range []storetest.Mishap{storetest.ReplyLate, storetest.RequestLate} {
+		tellWithFaults(t, `descriptors: [{key: k, rate_limit: {unit: day, requests_per_unit: 100}}]`, func(s story) {
+			s.passes(1, 1, "k=a")
+			// One transaction in four is sent. The others wait behind it until their callers give up.
+			sent := 0
+			s.network.SetMishaps(func(*store.Txn) storetest.Mishap {
+				if sent++; sent%4 == 0 {
+					return mishap
+				}
+				return storetest.Refused
+			})
+			passed := 1
+			for range 400 {
+				passed += s.passing(1, "k=a")
+				time.Sleep(10 * time.Millisecond)
+			}
+			rig.Expect(s, "calls that passed", passed, 100)
+			s.network.SetMishaps(nil)
+			s.heal()
+			s.uses(100, "k=a")
+		})
+	}
+}
+
+func TestAReservationThatIsDeniedInDoubtIsNotCharged(t *testing.T) {
+	for mishap := storetest.Refused; mishap < storetest.MishapCount; mishap++ {
+		tellWithFaults(t, `descriptors: [{key: k, rate_limit: {unit: day, requests_per_unit: 100, on_store_failure: deny}}]`, func(s story) {
+			s.passes(5, 5, "k=a")
+			s.network.Once(mishap)
+			rig.Expect(s, "the reservation", s.reserve("k=a", cost(60)), "")
+			s.heal()
+			s.uses(5, "k=a")
+		})
+	}
 }

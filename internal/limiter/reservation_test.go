@@ -150,3 +150,19 @@ func TestAReservationIsSettledAfterItsRuleHasGone(t *testing.T) {
 		rig.Expect(s, "slots taken", s.usage("account=acme").Checks[1].Used, 0)
 	})
 }
+
+func TestASettlementTakesNothingOffTheUsageSinceAReset(t *testing.T) {
+	for _, algorithm := range []string{"fixed_window", "sliding_window", "sliding_log", "token_bucket", "decaying_window"} {
+		tell(t, `descriptors: [{key: k, rate_limit: {unit: day, requests_per_unit: 100, algorithm: `+algorithm+`}}]`, func(s story) {
+			before := s.reserve("k=a", cost(90))
+			s.wait(time.Millisecond)
+			rig.Check(s, s.reset("k=a", ""))
+			s.wait(time.Millisecond)
+			after := s.reserve("k=a", cost(100))
+			s.settle(before, 0)
+			s.passes(0, 1, "k=a")
+			s.settle(after, 60)
+			s.passes(40, 50, "k=a")
+		})
+	}
+}

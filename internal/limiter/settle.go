@@ -172,6 +172,10 @@ func (r *request) proposeSettlement(p *proposal) {
 		c.meter = accounts.MeterOf(limit, termsOf(r.account), termsOf(matched.own), r.now)
 		op := r.opOn(&c)
 		r.settleLine(&op, line, limit)
+		isAboutEstimate := op.At != 0
+		if isAboutEstimate && accounts.WasResetSince(limit, termsOf(matched.own), op.At) {
+			op.Kind = store.Peek
+		}
 		p.demands = append(p.demands, demand{counter: op.Counter, leader: len(p.claims), firstOp: len(p.ops), lastOp: len(p.ops)})
 		p.claims = append(p.claims, c)
 		p.ops = append(p.ops, op)

@@ -75,7 +75,8 @@ func (a *Admin) usage(ctx context.Context, r about, plan string) (*pb.GetUsageRe
 		return nil, asStatus(err)
 	}
 	return &pb.GetUsageResponse{
-		Results: results(v), Plan: v.Plan, UnknownPlan: v.LostPlan, Ban: banMessage(v.Statuses[0].Ban), Degraded: v.Degraded,
+		Results: results(v), Plan: v.Plan, UnknownPlan: v.LostPlan, Ban: banMessage(v.Statuses[0].Ban),
+		Degraded: v.Degraded, PlanInDoubt: v.PlanIsUnknown,
 	}, nil
 }
 

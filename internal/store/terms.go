@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 )
 
 // Terms are what operators and penalties have said about one descriptor. Package
@@ -20,6 +22,8 @@ type Terms struct {
 	Overrides     []Override     `json:"overrides,omitempty"`
 	TopUps        []TopUp        `json:"top_ups,omitempty"`
 	Ban           *Ban           `json:"ban,omitempty"`
+	// Resets keeps reservations from before a reset from taking their refunds off the usage since.
+	Resets []ResetTime `json:"resets,omitempty"`
 	// NoLeasesUntil makes replicas return their leases, so that a reset can be exact.
 	NoLeasesUntil time.Time `json:"no_leases_until,omitzero"`
 
@@ -35,6 +39,16 @@ type AnchorChange struct {
 	// Forgotten is when no window that it affects can still count.
 	Forgotten time.Time `json:"forgotten"`
 }
+
+// ResetTime is when a counter of the descriptor was last reset.
+type ResetTime struct {
+	// Counter is what its limit adds to the descriptor's digest.
+	Counter descriptor.Digest `json:"counter"`
+	At      time.Time         `json:"at"`
+}
+
+// Forgotten is when every reservation from before has expired.
+func (r ResetTime) Forgotten() time.Time { return r.At.Add(24 * time.Hour) }
 
 // LimitRef picks the limits of a descriptor that have an id, such as "day", or the
 // one of them that has a name, as in "day/exports". The previous release keeps the
@@ -123,12 +137,14 @@ func (t *Terms) Revise(now time.Time, change func(*Terms)) *Terms {
 		terms.AnchorChanges = slices.Clone(t.AnchorChanges)
 		terms.Overrides = slices.Clone(t.Overrides)
 		terms.TopUps = slices.Clone(t.TopUps)
+		terms.Resets = slices.Clone(t.Resets)
 	}
 	change(&terms)
 
 	terms.AnchorChanges = without(terms.AnchorChanges, func(c AnchorChange) bool { return !now.Before(c.Forgotten) })
 	terms.Overrides = without(terms.Overrides, func(o Override) bool { return !o.Live(now) })
 	terms.TopUps = without(terms.TopUps, func(t TopUp) bool { return !now.Before(t.neededUntil()) })
+	terms.Resets = without(terms.Resets, func(r ResetTime) bool { return !now.Before(r.Forgotten()) })
 	if terms.Ban != nil && !now.Before(terms.Ban.Forgotten) {
 		terms.Ban = nil
 	}
@@ -156,6 +172,9 @@ func (t *Terms) Expiry() (last time.Time, expires bool) {
 	}
 	for _, override := range t.Overrides {
 		last = later(last, override.Expires)
+	}
+	for _, reset := range t.Resets {
+		last = later(last, reset.Forgotten())
 	}
 	for _, topUp := range t.TopUps {
 		last = later(last, topUp.neededUntil())

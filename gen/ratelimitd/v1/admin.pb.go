@@ -376,9 +376,11 @@ type GetUsageResponse struct {
 	// Empty if Redis did not answer and this replica does not know it.
 	Plan string `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	// A stored plan that the rules no longer name.
-	UnknownPlan   string `protobuf:"bytes,3,opt,name=unknown_plan,json=unknownPlan,proto3" json:"unknown_plan,omitempty"`
-	Ban           *Ban   `protobuf:"bytes,4,opt,name=ban,proto3" json:"ban,omitempty"`
-	Degraded      bool   `protobuf:"varint,5,opt,name=degraded,proto3" json:"degraded,omitempty"`
+	UnknownPlan string `protobuf:"bytes,3,opt,name=unknown_plan,json=unknownPlan,proto3" json:"unknown_plan,omitempty"`
+	Ban         *Ban   `protobuf:"bytes,4,opt,name=ban,proto3" json:"ban,omitempty"`
+	Degraded    bool   `protobuf:"varint,5,opt,name=degraded,proto3" json:"degraded,omitempty"`
+	// The plan could not be read, so the results are those of the best plan, or of the default.
+	PlanInDoubt   bool `protobuf:"varint,6,opt,name=plan_in_doubt,json=planInDoubt,proto3" json:"plan_in_doubt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,6 +446,13 @@ func (x *GetUsageResponse) GetBan() *Ban {
 func (x *GetUsageResponse) GetDegraded() bool {
 	if x != nil {
 		return x.Degraded
+	}
+	return false
+}
+
+func (x *GetUsageResponse) GetPlanInDoubt() bool {
+	if x != nil {
+		return x.PlanInDoubt
 	}
 	return false
 }
@@ -1973,13 +1982,14 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\x0fGetUsageRequest\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x12\x12\n" +
-	"\x04plan\x18\x03 \x01(\tR\x04plan\"\xbc\x01\n" +
+	"\x04plan\x18\x03 \x01(\tR\x04plan\"\xe0\x01\n" +
 	"\x10GetUsageResponse\x12/\n" +
 	"\aresults\x18\x01 \x03(\v2\x15.ratelimitd.v1.ResultR\aresults\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12!\n" +
 	"\funknown_plan\x18\x03 \x01(\tR\vunknownPlan\x12$\n" +
 	"\x03ban\x18\x04 \x01(\v2\x12.ratelimitd.v1.BanR\x03ban\x12\x1a\n" +
-	"\bdegraded\x18\x05 \x01(\bR\bdegraded\"q\n" +
+	"\bdegraded\x18\x05 \x01(\bR\bdegraded\x12\"\n" +
+	"\rplan_in_doubt\x18\x06 \x01(\bR\vplanInDoubt\"q\n" +
 	"\x11ResetUsageRequest\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x12\x14\n" +

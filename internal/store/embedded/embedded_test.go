@@ -237,3 +237,12 @@ func TestNeitherReceiptsNorShortCountersEvictALongCounter(t *testing.T) {
 		rig.Expect(t, "a long counter's usage", Used(t, s, NewCounter(strconv.Itoa(i), 1, 10)), 1)
 	}
 }
+
+func TestChangesAreRefusedOnceTheFileHasBeenRemoved(t *testing.T) {
+	folder := filepath.Join(t.TempDir(), "data")
+	s := open(t, folder, new(Clock))
+	SetTerms(t, s, Account(1), store.Terms{Plan: "pro"})
+	rig.Check(t, os.RemoveAll(folder))
+	_, err := s.UpdateRecords(t.Context(), store.Edit{Subject: Account(2), Change: func(terms *store.Terms) { terms.Plan = "pro" }})
+	rig.Expect(t, "refused, and reported", err != nil && s.Health().Unsaved, true)
+}

@@ -59,19 +59,25 @@ type file struct {
 	// db is nil until the file is open for writing.
 	db     *bbolt.DB
 	exists bool
+	// opened is the file that db has open.
+	opened fs.FileInfo
 	// checksum is that of the rows that this process has loaded or written.
 	checksum uint32
 }
 
 // load visits each row, and then locks the file if it can be written. It writes nothing.
 func (f *file) load(visit func(row) error) error {
-	if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrPermission) {
+	found, err := os.Lstat(f.path)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
 		return err
-	} else if err != nil {
+	case err != nil:
 		return nil //nolint:nilerr // There is no file. If none can be made, the first write says so.
+	case found.Size() == 0:
+		return f.damaged(errors.New("it is empty"))
 	}
 	f.exists = true
-	err := f.read(visit)
+	err = f.read(visit)
 	if err == nil {
 		if err := f.open(); errors.Is(err, errInUse) {
 			return err
@@ -179,6 +185,9 @@ func (f *file) open() error {
 		}
 		return nil
 	})
+	if err == nil {
+		f.opened, err = os.Stat(f.path)
+	}
 	if err != nil {
 		return errors.Join(err, db.Close())
 	}
@@ -244,6 +253,10 @@ func syncFolder(path string) {
 func (f *file) write(rows []row) error {
 	if err := f.open(); err != nil {
 		return err
+	}
+	// Writes to a file that has been removed succeed, and are lost when it is closed.
+	if current, err := os.Stat(f.path); err != nil || !os.SameFile(current, f.opened) {
+		return fmt.Errorf("%s has been removed or replaced; export the plans before the daemon stops", f.path)
 	}
 	checksum := f.checksum
 	err := f.db.Update(func(tx *bbolt.Tx) error {

@@ -64,10 +64,10 @@ func Wrap(remote store.Remote, options Options) *Store {
 		Remote:  remote,
 		options: options,
 		replica: descriptor.Sum(rand.Text()),
-		memory:  newMemory(),
 		journal: newJournal(cmp.Or(options.JournalBytes, DefaultJournalBytes), options.Logger),
 		stopped: make(chan struct{}),
 	}
+	s.memory = newMemory(s.journal)
 	s.life, s.stop = context.WithCancel(context.Background())
 	go s.keepWritingBack()
 	return s
@@ -102,13 +102,16 @@ func (s *Store) Apply(ctx context.Context, txn *store.Txn, result *store.Result)
 	return a.conclude()
 }
 
-var errBehindJournal = errors.New("usage from before is still being written back")
+var (
+	errBehindJournal = errors.New("usage from before is still being written back")
+	errNoWrites      = errors.New("its shard is down, or takes no writes")
+)
 
 // send puts one part to Redis, unless it would overtake usage that is still in the journal.
 func (s *Store) send(ctx context.Context, txn *store.Txn, result *store.Result) error {
 	if tag, isOwed := s.journal.firstOwedTag(txn); isOwed && !s.TakesWrites(tag) {
 		// Even a peek needs this replica's own usage added to what Redis holds, if it can be read at all.
-		return &store.Failure{Fate: store.ReadOnly, Cause: errBehindJournal}
+		return &store.Failure{Fate: store.ReadOnly, Cause: errNoWrites}
 	}
 	if s.journal.comesBefore(txn) {
 		return &store.Failure{Fate: store.NotApplied, Cause: errBehindJournal}

@@ -204,6 +204,12 @@ func (j *journal) hasRoomForReceipts() bool {
 	return j.bytes < j.maxBytes/2
 }
 
+func (j *journal) countEntries(counter descriptor.Address) int32 {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	return j.pending[counter.ID].entries
+}
+
 // firstOwedTag finds the tag of a counter of the transaction that has entries.
 func (j *journal) firstOwedTag(txn *store.Txn) (descriptor.Tag, bool) {
 	if j.entries.Load() == 0 {

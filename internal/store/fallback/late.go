@@ -16,6 +16,8 @@ type told struct {
 	failed        bool
 	retryable     bool
 	keepsReceipts bool
+	// unwanted is what a call that did not pass would have spent, if it has receipts that no retry will use.
+	unwanted []store.Fact
 }
 
 // mayRetry reports whether the caller is likely to send the same receipts again, which then makes the charge its own.
@@ -84,8 +86,9 @@ func (s *Store) learn(txn *store.Txn, result *store.Result, askedAt algorithms.M
 	}
 }
 
-// bookInDoubt is for a part that may or may not have run. Only freeing a slot is safe to do twice.
+// bookInDoubt is for a part that may or may not have run. Without a receipt, only freeing a slot is safe to do twice.
 func (s *Store) bookInDoubt(txn *store.Txn, verdict told, facts []store.Fact) {
+	s.cancel(txn.Receipts, verdict)
 	releases := only(facts, func(kind store.OpKind) bool { return kind == store.Release })
 	for _, op := range txn.Ops {
 		if op.Kind == store.Hold && !verdict.passed && !verdict.mayRetry() {
@@ -94,6 +97,24 @@ func (s *Store) bookInDoubt(txn *store.Txn, verdict told, facts []store.Fact) {
 		}
 	}
 	s.journal.add(releases, nil, false, verdict.at)
+}
+
+// cancel books the unwanted charge under its receipts, which leaves it charged exactly once, and then refunds it.
+func (s *Store) cancel(receipts []store.Receipt, verdict told) {
+	if len(receipts) == 0 {
+		return
+	}
+	s.journal.add(verdict.unwanted, receipts, true, verdict.at)
+	refunds := slices.Clone(verdict.unwanted)
+	for i := range refunds {
+		refunds[i].Op.Kind = store.Refund
+	}
+	sequels := slices.Clone(receipts)
+	for i := range sequels {
+		sequels[i].Serial++
+		sequels[i].Follows = sequels[i].Key.ID
+	}
+	s.journal.add(refunds, sequels, false, verdict.at)
 }
 
 func only(facts []store.Fact, wanted func(store.OpKind) bool) []store.Fact {

@@ -26,6 +26,9 @@ func (a *attempt) conclude() error {
 
 	a.result.Receipted = len(a.txn.Receipts) > 0 && verdict.passed && a.keepsReceipts()
 	verdict.keepsReceipts = a.result.Receipted
+	if !verdict.passed && !verdict.retryable && !a.result.Stale && len(a.txn.Receipts) > 0 {
+		verdict.unwanted = slices.DeleteFunc(a.facts(), func(f store.Fact) bool { return f.Op.Kind != store.Spend || f.Op.IfOver == store.Skip })
+	}
 	factsOf := a.assign(facts)
 	var undoing []store.Op
 	for _, p := range a.parts {
@@ -48,10 +51,7 @@ func (a *attempt) decide(now algorithms.Micros) ([]store.Fact, error) {
 		a.result.Passed = a.passes(a.txn.OpsOf(a.result), a.repeatedInRedis())
 		return nil, nil
 	}
-	var facts []store.Fact
-	if a.txn.Planner != nil {
-		facts = a.txn.Planner.Facts()
-	}
+	facts := a.facts()
 	a.memory.mutex.Lock()
 	defer a.memory.mutex.Unlock()
 
@@ -60,9 +60,6 @@ func (a *attempt) decide(now algorithms.Micros) ([]store.Fact, error) {
 		a.result.Alternative = a.mostGenerous(now)
 	}
 	ops := a.txn.OpsOf(a.result)
-	if a.txn.Planner == nil {
-		facts = plainFacts(ops)
-	}
 	a.markLocal(ops)
 	repeated := a.repeatedInRedis()
 	a.checkReceiptsLocally(repeated, now)
@@ -230,7 +227,11 @@ func (a *attempt) wantsError(ops []store.Op) bool {
 	return asksForError && (hasUnconditional || !isDeniedAnyway)
 }
 
-func plainFacts(ops []store.Op) []store.Fact {
+func (a *attempt) facts() []store.Fact {
+	if a.txn.Planner != nil {
+		return a.txn.Planner.Facts()
+	}
+	ops := a.txn.Ops
 	facts := make([]store.Fact, len(ops))
 	for i, op := range ops {
 		facts[i] = store.Fact{Op: op}

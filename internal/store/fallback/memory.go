@@ -26,6 +26,8 @@ const (
 type memory struct {
 	mutex    sync.Mutex
 	counters *table.Table[note]
+	// journal tells which counters Redis has yet to hear of.
+	journal *journal
 }
 
 // note is what the memory knows of a counter besides its state.
@@ -48,8 +50,17 @@ func (n note) weight() float64 {
 	return min(max(1, float64(n.total/n.mine)), largestWeight)
 }
 
-func newMemory() *memory {
-	return &memory{counters: table.New[note](rememberedCounters, rememberedLogBytes)}
+func newMemory(j *journal) *memory {
+	return &memory{counters: table.New[note](rememberedCounters, rememberedLogBytes), journal: j}
+}
+
+// isAhead reports whether this replica has admitted usage that Redis's state lacks.
+// Taking that state would hand the same quota out again. written is the journal's entries that it does include.
+func (m *memory) isAhead(op *store.Op, known table.Entry[note], read algorithms.State, written int32) bool {
+	if !known.Note.isLocal || op.Meter.Used(op.Meter.Advance(known.State, read.At)) < op.Meter.Used(read) {
+		return false
+	}
+	return known.State.At > read.At || m.journal.countEntries(op.Counter) > written
 }
 
 func (m *memory) put(op *store.Op, state algorithms.State, n note) {
@@ -101,6 +112,9 @@ func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
 		mine = result.Applied
 	}
 	known := m.counters.Get(op.Counter.ID, now)
+	if m.isAhead(op, known, result.After, 0) {
+		return
+	}
 	state, growth := result.After, mine
 	if known.Note.seenAt != 0 && !known.Note.isLocal {
 		growth = meter.Used(result.After) - meter.Used(meter.Advance(known.State, now))
@@ -123,23 +137,9 @@ func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
 	})
 }
 
-// rememberRead takes in what a shard holds that refuses writes, and so lacks this replica's latest usage.
-func (m *memory) rememberRead(txn *store.Txn, result *store.Result) {
-	m.rememberStates(txn, result, func(known table.Entry[note], meter *algorithms.Meter, read algorithms.State) bool {
-		return known.Note.isLocal && meter.Used(meter.Advance(known.State, read.At)) >= meter.Used(read)
-	})
-}
-
-// rememberWriteBack takes in the counters as a write-back has left them.
-func (m *memory) rememberWriteBack(txn *store.Txn, result *store.Result, hasMoreToWrite bool) {
-	m.rememberStates(txn, result, func(known table.Entry[note], _ *algorithms.Meter, _ algorithms.State) bool {
-		return known.Note.isLocal && hasMoreToWrite
-	})
-}
-
-type keepsKnown func(known table.Entry[note], meter *algorithms.Meter, read algorithms.State) bool
-
-func (m *memory) rememberStates(txn *store.Txn, result *store.Result, keeps keepsKnown) {
+// rememberStates takes in counters that no call was decided on: those that a shard shows
+// though it takes no writes, and those that a write-back of that many entries has left.
+func (m *memory) rememberStates(txn *store.Txn, result *store.Result, written int32) {
 	if result.Stale {
 		return
 	}
@@ -149,7 +149,7 @@ func (m *memory) rememberStates(txn *store.Txn, result *store.Result, keeps keep
 	for i := range ops {
 		op, read := &ops[i], result.Ops[i].After
 		known := m.counters.Get(op.Counter.ID, read.At)
-		if op.Kind == store.Reset || !keeps(known, &op.Meter, read) {
+		if op.Kind == store.Reset || !m.isAhead(op, known, read, written) {
 			m.put(op, read, note{seenAt: read.At, mine: known.Note.mine, total: known.Note.total})
 		}
 	}

@@ -91,7 +91,7 @@ func (a *attempt) noteFailure(p *part, err error) {
 	if !p.hasRead {
 		return
 	}
-	a.memory.rememberRead(peek, &p.result)
+	a.memory.rememberStates(peek, &p.result, 0)
 	if p.result.Stale || p.result.Repeated {
 		// Nothing had to be written, so this is Redis's own answer.
 		p.failure = nil

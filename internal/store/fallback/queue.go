@@ -94,10 +94,10 @@ func (j *journal) countWaiting() int {
 }
 
 // nextBatch returns entries of a claimed queue that may be sent in any order. They
-// are then the caller's to read and change. hasMore tells of others besides.
+// are then the caller's to read and change.
 //
 // Entries without a receipt of their own share the replica's, and so go one at a time.
-func (j *journal) nextBatch(q *queue) (batch []*entry, hasMore bool) {
+func (j *journal) nextBatch(q *queue) (batch []*entry) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	ahead := map[descriptor.Digest]bool{}
@@ -117,7 +117,7 @@ func (j *journal) nextBatch(q *queue) (batch []*entry, hasMore bool) {
 		ahead[e.receipt.Key.ID] = true
 		element = element.Next()
 	}
-	return batch, q.entries.Len() > len(batch)
+	return batch
 }
 
 // finish takes back an entry that nextBatch gave out.

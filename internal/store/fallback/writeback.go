@@ -121,22 +121,22 @@ func (s *Store) writeBack(q *queue) {
 	defer s.journal.release(q)
 	records := recordReader{Store: s}
 	for {
-		batch, hasMore := s.journal.nextBatch(q)
-		if len(batch) == 0 || !s.writeBatch(batch, &records, hasMore) {
+		batch := s.journal.nextBatch(q)
+		if len(batch) == 0 || !s.writeBatch(batch, &records) {
 			return
 		}
 	}
 }
 
 // writeBatch reports whether it is done with every entry.
-func (s *Store) writeBatch(batch []*entry, records *recordReader, hasMore bool) bool {
+func (s *Store) writeBatch(batch []*entry, records *recordReader) bool {
 	outcomes := make([]outcome, len(batch))
 	var sending sync.WaitGroup
 	for i, e := range batch {
 		if e.inDoubtAt != 0 && s.Now()-e.inDoubtAt >= e.receipt.Keep {
 			outcomes[i] = abandoned
 		} else if ops, ok := s.opsOf(e, records, s.Now()); ok {
-			sending.Go(func() { outcomes[i] = s.writeEntry(e, ops, hasMore) })
+			sending.Go(func() { outcomes[i] = s.writeEntry(e, ops) })
 		} else {
 			outcomes[i] = postponed
 		}
@@ -148,7 +148,7 @@ func (s *Store) writeBatch(batch []*entry, records *recordReader, hasMore bool) 
 	return !slices.Contains(outcomes, postponed) && !slices.Contains(outcomes, unanswered)
 }
 
-func (s *Store) writeEntry(e *entry, ops []store.Op, hasMore bool) outcome {
+func (s *Store) writeEntry(e *entry, ops []store.Op) outcome {
 	if !e.hasOwn && e.inDoubtAt == 0 {
 		e.receipt = s.nextReceipt(e.queue.route)
 	}
@@ -158,7 +158,7 @@ func (s *Store) writeEntry(e *entry, ops []store.Op, hasMore bool) outcome {
 		failure := s.applyAndWait(&txn, &result)
 		switch {
 		case failure == nil:
-			s.memory.rememberWriteBack(&txn, &result, hasMore)
+			s.memory.rememberStates(&txn, &result, 1)
 			return written
 		case failure.Fate == store.Unknown:
 			return unanswered

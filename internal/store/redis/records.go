@@ -67,7 +67,7 @@ func (s *Store) update(ctx context.Context, edit *store.Edit) (*store.Terms, err
 	var keys []string
 	for _, address := range edit.Subject.Addresses() {
 		if !s.pool.TookLastWrite(hashSlotOf(address.Tag)) {
-			return nil, store.Unavailable(errors.New("a shard that holds the record takes no writes"))
+			return nil, store.Unavailable(errors.New("a shard that holds the record is down, or takes no writes"))
 		}
 		keys = append(keys, s.prefix.recordKey(address))
 	}
