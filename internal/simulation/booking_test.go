@@ -67,7 +67,7 @@ func (q *request) outcome(c *counter, amount float64) bounds {
 	case c.algorithm == concurrency:
 		// Nobody has a reservation with which to free the slot, so it must not stay taken.
 		return exactly(0)
-	case q.operation == reserve && q.id == "":
+	case q.operation == reserve && q.id == "" && !slices.Contains(q.counters, q.account.region):
 		return exactly(0)
 	case q.isLost && !hasReceipt && !isUnconditional && len(q.descriptors()) > 1:
 		// If the terms had changed, it was sent a second time, and the first may not have been undone.

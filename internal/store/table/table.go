@@ -133,7 +133,8 @@ func (t *Table[Note]) makeRoom(isPrecious bool, now algorithms.Micros) int {
 	var victimPosition int
 	isFull := t.size >= t.maxCounters
 	for sampled := range min(largestSample, t.size) {
-		if sampled >= sampleSize && !(isFull && victim.Precious && !isPrecious) {
+		mustLookFurther := sampled < sampleSize || isFull && victim.Precious && !isPrecious
+		if !mustLookFurther {
 			break
 		}
 		t.hand = (t.hand + 1) % t.size
