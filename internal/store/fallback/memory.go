@@ -28,6 +28,7 @@ type memory struct {
 	counters *table.Table[note]
 	// journal tells which counters Redis has yet to hear of.
 	journal *journal
+	denials denials
 }
 
 // note is what the memory knows of a counter besides its state.
@@ -107,6 +108,9 @@ func (m *memory) rememberOne(op *store.Op, result *store.OpResult) {
 		m.counters.Delete(op.Counter.ID)
 		return
 	}
+	if !meter.Fits(result.After, op.Need) {
+		m.denials.note(op.Counter, now)
+	}
 	mine := 0.0
 	if op.Kind != store.Refund && op.Kind != store.Release {
 		mine = result.Applied
@@ -153,33 +157,6 @@ func (m *memory) rememberStates(txn *store.Txn, result *store.Result, written in
 			m.put(op, read, note{seenAt: read.At, mine: known.Note.mine, total: known.Note.total})
 		}
 	}
-}
-
-// denies decides the transaction from what Redis showed a moment ago, but only if that denies it.
-func (m *memory) denies(txn *store.Txn, result *store.Result, now algorithms.Micros) bool {
-	if len(txn.Ops) == 0 || len(txn.Alternatives) > 0 || len(txn.Receipts) > 0 || !txn.AccountIsFresh(now) {
-		return false
-	}
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
-	for i := range txn.Ops {
-		op := &txn.Ops[i]
-		// Redis has to hear of usage that has happened, and of an adaptive limit's denials.
-		if op.Kind.Unconditional() || op.Meter.Kind == algorithms.AdaptiveWindow {
-			return false
-		}
-		known := m.counters.Get(op.Counter.ID, now)
-		if !known.Note.isFromCall || !store.IsFresh(known.Note.seenAt, now) || known.Coarse {
-			return false
-		}
-		if i == 0 {
-			result.Start(txn)
-			result.StartOps(txn.Ops)
-		}
-		result.Ops[i].Before = known.State
-	}
-	store.Judge(txn.Ops, result.Ops, now)
-	return txn.Banned || !store.Passes(txn.Ops, result.Ops)
 }
 
 // The methods below decide locally. Their caller holds the mutex.
