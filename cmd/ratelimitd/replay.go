@@ -1,0 +1,62 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ratelimitd/ratelimitd/internal/replay"
+)
+
+func replayCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "replay ACCESS_LOG --rules NEW", Short: "Run an access log through rules, to see whom they would deny", Args: takes(1, 1),
+		Long: "Run an Envoy or nginx access log (text or JSON lines, plain or gzip; - for standard input)\nthrough rules, on the log's own clock, to see whom they would deny.",
+	}
+	flags := addRuleFlags(command, "")
+	against := command.Flags().String("against", "", "the present rule `file` or folder, to compare with")
+	domain := command.Flags().String("domain", "", "the `domain` to ask, if the rules have several")
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		if flags.path == "" {
+			return errors.New("say which rules to try with --rules")
+		}
+		progress := newProgress(command, "lines read")
+		options := replay.Options{Domain: *domain, Progress: progress.show}
+		if options.Rules, err = flags.load(flags.path); err == nil && *against != "" {
+			options.Against, err = flags.load(*against)
+		}
+		if err != nil {
+			return err
+		}
+		log, err := open(args[0])
+		if err != nil {
+			return err
+		}
+		defer log.Close()
+		report, err := replay.Run(command.Context(), log, options)
+		progress.end()
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			err = json.NewEncoder(command.OutOrStdout()).Encode(report)
+		} else {
+			report.Print(command.OutOrStdout())
+		}
+		if err == nil && report.Lines == report.Unreadable {
+			return errors.New("no line of the log could be read")
+		}
+		return err
+	}
+	return command
+}
+
+func open(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(path)
+}
