@@ -24,6 +24,8 @@ type journal struct {
 	queues map[route]*queue
 	// pending has each counter and receipt that is in an entry.
 	pending map[descriptor.Digest]pending
+	// awaiting counts each counter's facts that will need an entry only if their late answer says so.
+	awaiting map[descriptor.Digest]int32
 	// waiting has the queues that nobody is writing back, in the order of their turns.
 	waiting list.List
 	// classes has the entries by the bit length of their period, each class oldest first.
@@ -49,6 +51,7 @@ func newJournal(maxBytes int, logger *slog.Logger) *journal {
 		maxBytes: maxBytes,
 		queues:   map[route]*queue{},
 		pending:  map[descriptor.Digest]pending{},
+		awaiting: map[descriptor.Digest]int32{},
 		open:     map[descriptor.Digest]*entry{},
 	}
 }
@@ -204,10 +207,24 @@ func (j *journal) hasRoomForReceipts() bool {
 	return j.bytes < j.maxBytes/2
 }
 
-func (j *journal) countEntries(counter descriptor.Address) int32 {
+// countUnbooked is the counter's entries, and its facts that await a late answer.
+func (j *journal) countUnbooked(counter descriptor.Address) int32 {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	return j.pending[counter.ID].entries
+	return j.pending[counter.ID].entries + j.awaiting[counter.ID]
+}
+
+// noteAwaiting counts facts whose transaction is still on its way, or takes them out again if change is -1.
+func (j *journal) noteAwaiting(facts []store.Fact, change int32) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	for i := range facts {
+		counter := facts[i].Op.Counter.ID
+		j.awaiting[counter] += change
+		if j.awaiting[counter] == 0 {
+			delete(j.awaiting, counter)
+		}
+	}
 }
 
 // firstOwedTag finds the tag of a counter of the transaction that has entries.

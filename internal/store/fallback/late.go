@@ -2,7 +2,6 @@ package fallback
 
 import (
 	"slices"
-	"time"
 
 	"github.com/ratelimitd/ratelimitd/internal/algorithms"
 	"github.com/ratelimitd/ratelimitd/internal/store"
@@ -39,10 +38,12 @@ func (s *Store) followUp(p *part, verdict told, facts []store.Fact) {
 	case store.Late:
 		txn, await := p.txn.Clone(), p.failure.Await
 		s.awaited.Add(1)
+		s.journal.noteAwaiting(facts, 1)
 		go func() {
 			defer s.awaited.Add(-1)
 			var result store.Result
 			err := await(&result)
+			s.journal.noteAwaiting(facts, -1)
 			s.reconcile(txn, &result, err, verdict, facts)
 		}()
 	case store.Unknown:
@@ -66,14 +67,21 @@ func (s *Store) reconcile(txn *store.Txn, result *store.Result, err error, verdi
 		s.journal.add(facts, nil, false, verdict.at)
 	case result.Repeated, result.Passed == verdict.passed:
 	case result.Passed && !verdict.mayRetry():
-		s.undo(opposites(txn, result, store.OpKind.NeedsPass), time.Time{})
+		s.undoLate(opposites(txn, result, store.OpKind.NeedsPass))
 	case verdict.keepsReceipts:
 		// Redis left no receipt, so the journal will book all of the call, and what Redis took must not stay.
-		s.undo(opposites(txn, result, func(kind store.OpKind) bool { return kind == store.Report }), time.Time{})
+		s.undoLate(opposites(txn, result, func(kind store.OpKind) bool { return kind == store.Report }))
 	default:
 		// Redis has applied the rest, even though it denied the call.
 		s.journal.add(only(facts, store.OpKind.NeedsPass), nil, false, verdict.at)
 	}
+}
+
+// undoLate goes through the journal. As a transaction it could be decided locally,
+// and would then take off this replica's count what was never added to it.
+func (s *Store) undoLate(ops []store.Op) {
+	s.journal.add(plainFacts(ops), nil, false, s.Now())
+	s.awaitWriteBack(&store.Txn{Ops: ops})
 }
 
 // learn keeps a replica that never gets an answer in time from never learning anything.

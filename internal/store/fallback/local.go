@@ -231,7 +231,10 @@ func (a *attempt) facts() []store.Fact {
 	if a.txn.Planner != nil {
 		return a.txn.Planner.Facts()
 	}
-	ops := a.txn.Ops
+	return plainFacts(a.txn.Ops)
+}
+
+func plainFacts(ops []store.Op) []store.Fact {
 	facts := make([]store.Fact, len(ops))
 	for i, op := range ops {
 		facts[i] = store.Fact{Op: op}

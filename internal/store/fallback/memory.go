@@ -61,7 +61,7 @@ func (m *memory) isAhead(op *store.Op, known table.Entry[note], read algorithms.
 	if !known.Note.isLocal || op.Meter.Used(op.Meter.Advance(known.State, read.At)) < op.Meter.Used(read) {
 		return false
 	}
-	return known.State.At > read.At || m.journal.countEntries(op.Counter) > written
+	return known.State.At > read.At || m.journal.countUnbooked(op.Counter) > written
 }
 
 func (m *memory) put(op *store.Op, state algorithms.State, n note) {
