@@ -9,16 +9,11 @@ import (
 
 // label names the nodes below parent and their limits. It runs last, because what may be shown depends on the domain's plans.
 func (d *Domain) label(parent *Node) {
-	for i, n := range parent.Children {
+	withKey := map[string]int{}
+	for _, n := range parent.Children {
+		withKey[n.Key]++
 		n.Domain = d
-		n.Label = n.Key
-		switch {
-		case n.Value == "":
-		case d.Secrets.Shows(n.Key):
-			n.Label += "=" + d.Secrets.Value(n.Entry)
-		default:
-			n.Label += fmt.Sprintf("#%d", i+1)
-		}
+		n.Label = d.ownLabel(n, withKey[n.Key])
 		if parent.Parent != nil {
 			n.Label = parent.Label + "," + n.Label
 		}
@@ -27,6 +22,24 @@ func (d *Domain) label(parent *Node) {
 		}
 		d.label(n)
 	}
+}
+
+// ownLabel is the node's part of a label. It depends on no rule with another key, so that series outlast
+// changes to those. position is among the siblings with its key. A digest of a secret value would
+// be steadier, but anyone who can read the metrics could test guesses against it.
+func (d *Domain) ownLabel(n *Node, position int) string {
+	// Envoy Gateway repeats the key as the value for routes and fixed matches.
+	repeatsKey := n.Value == n.Key
+	hasOpenSibling := n.Parent.exact[descriptor.Entry{Key: n.Key}] != nil
+	switch {
+	case n.Value == "", repeatsKey && !hasOpenSibling:
+		return n.Key
+	case d.Secrets.Shows(n.Key):
+		return n.Key + "=" + d.Secrets.Value(n.Entry)
+	case n.Key == "masked_remote_address" && d.Secrets.Shows("remote_address"):
+		return n.Key + "=" + descriptor.Printable(n.Value)
+	}
+	return fmt.Sprintf("%s#%d", n.Key, position)
 }
 
 // Digest identifies the node in any load of the rules that has it, without showing its values.
