@@ -52,8 +52,8 @@ func TestMatch(t *testing.T) {
 func TestExplain(t *testing.T) {
 	d := parse(t, tree)
 	for text, want := range map[string]string{
-		"f=sss,g=1":     "limit f#6,g: 1 per day",
-		"f=sss":         "the nearest rule is f#6,g (f:8:67), which needs another entry",
+		"f=sss,g=1":     "limit f#1,g: 1 per day",
+		"f=sss":         "the nearest rule is f#1,g (f:8:67), which needs another entry",
 		"a=q,paht=/api": "the nearest rule is a,path#1 (f:3:28)",
 		"a=xyz,more=1":  "a#4 has no rules below it, and a longer descriptor does not inherit its limits",
 	} {
