@@ -60,6 +60,25 @@ func TestATokenIsInNoLogMetricTraceOrPage(t *testing.T) {
 	lacks(t, everything, "s3cret")
 }
 
+func TestAMistakeInATracingSettingIsOnlyAWarning(t *testing.T) {
+	t.Parallel()
+	var traces rig.Log
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(&traces, r.Body) }))
+	defer collector.Close()
+	serveTraced := func(setting string) *rig.Daemon {
+		d := serveWith(t, []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL, "OTEL_BSP_SCHEDULE_DELAY=20", setting}, shared("")...)
+		expect(t, "passed", passing(t, 1, "api account=a", d), 1)
+		return d
+	}
+
+	d := serveTraced("OTEL_RESOURCE_ATTRIBUTES=team=payments,")
+	awaitTexts(t, &d.Output, "level=WARN", "OTEL_RESOURCE_ATTRIBUTES")
+	awaitTexts(t, &traces, "payments")
+
+	d = serveTraced("OTEL_EXPORTER_OTLP_CERTIFICATE=" + rig.NewAuthority(t).File)
+	awaitTexts(t, &d.Output, `level=WARN msg="tracing is off`)
+}
+
 func TestMetricsAndTheLogAreBoundedWhateverTheTraffic(t *testing.T) {
 	t.Parallel()
 	d, started := serve(t, shared(rulesFile(t, withSecrets))...), time.Now()

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/ratelimitd/ratelimitd/config"
 	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
@@ -36,7 +35,7 @@ type Daemon struct {
 	Limiter  *limiter.Limiter
 	Accounts *accounts.Accounts
 	Metrics  *telemetry.Metrics
-	// OnLoad is told of each load of the rules.
+	// OnLoad is told of each load of the rules. A load that was refused in part has both a set and an error.
 	OnLoad []func(*rules.Set, error)
 	// Conditions must all hold for the daemon to be ready.
 	Conditions []func() bool
@@ -48,6 +47,7 @@ type Daemon struct {
 	servers  []server
 
 	draining, rulesRefused atomic.Bool
+	hasLimits              atomic.Bool
 	rulesLoaded            atomic.Int64 // when, in Unix nanoseconds
 }
 
@@ -64,12 +64,13 @@ func New(ctx context.Context, settings Settings) (*Daemon, error) {
 	d.OnLoad = append(d.OnLoad, d.Metrics.Loaded)
 	observers := []limiter.Observer{d.Metrics, d.activity}
 	if settings.Tracing.Enabled {
-		tracer, err := telemetry.NewTracer(ctx, settings.Tracing, settings.Rules.Secrets)
+		tracer, err := telemetry.NewTracer(ctx, settings.Tracing, settings.Rules.Secrets, settings.Logger)
 		if err != nil {
-			return nil, err
+			settings.Logger.Warn("tracing is off, because its OTEL_* settings are wrong", "error", err)
+		} else {
+			d.tracer = tracer
+			observers = append(observers, tracer)
 		}
-		d.tracer = tracer
-		observers = append(observers, tracer)
 	}
 
 	cache := accounts.NewCache()
@@ -88,6 +89,10 @@ func New(ctx context.Context, settings Settings) (*Daemon, error) {
 // Ready never depends on Redis, unless a condition says so.
 func (d *Daemon) Ready() bool {
 	ready := !d.draining.Load() && (d.rulesLoaded.Load() != 0 || d.settings.ReadyWithoutRules)
+	// A replica whose only limits were refused must not take the place of one that still has its own.
+	if d.rulesRefused.Load() && !d.hasLimits.Load() {
+		return false
+	}
 	for _, holds := range d.Conditions {
 		ready = ready && holds()
 	}
@@ -102,44 +107,6 @@ func (d *Daemon) publishHealth() {
 	for _, name := range append([]string{"", "envoy.service.ratelimit.v3.RateLimitService"}, d.settings.HealthNames...) {
 		d.health.SetServingStatus(name, state)
 	}
-}
-
-func (d *Daemon) apply(set *rules.Set, err error) {
-	for _, tell := range d.OnLoad {
-		tell(set, err)
-	}
-	if d.rulesRefused.Store(err != nil); err != nil {
-		d.settings.Logger.Error("the new rules are refused; the last good ones stay", "problems", err)
-		return
-	}
-	d.Accounts.SetRules(set)
-	d.rulesLoaded.Store(time.Now().UnixNano())
-	d.publishHealth()
-	for _, warning := range set.Warnings {
-		d.settings.Logger.Warn(warning.String())
-	}
-	d.settings.Logger.Info("rules loaded", "domains", len(set.Domains), "limits", set.CountLimits())
-}
-
-// loadRules does the first load, and returns what keeps the rules current.
-func (d *Daemon) loadRules(hangups <-chan os.Signal) (follow func(context.Context), err error) {
-	var set *rules.Set
-	switch s := &d.settings; {
-	case s.Feed != nil:
-		return func(ctx context.Context) { s.Feed(ctx, s.Rules, s.Logger, d.apply) }, nil
-	case s.RulesPath == "":
-		s.Logger.Info("serving the embedded example rules; use --rules for your own")
-		set, err = rules.Parse(s.Rules, config.ExampleName, config.Example)
-		follow = func(context.Context) {}
-	default:
-		watcher := &rules.Watcher{Options: s.Rules, Path: s.RulesPath}
-		set, err = watcher.Load()
-		follow = func(ctx context.Context) { watcher.Run(ctx, hangups, d.apply) }
-	}
-	if err == nil {
-		d.apply(set, nil)
-	}
-	return follow, err
 }
 
 // Run serves until ctx ends or a signal comes. Then it goes unready, drains, writes back and returns.

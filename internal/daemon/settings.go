@@ -21,8 +21,10 @@ import (
 type Settings struct {
 	Logger *slog.Logger
 
-	// RulesPath is a file or folder. With neither it nor Feed, the example is served.
+	// RulesPath is a file or folder. Without it, FindRules or Feed, the example is served.
 	RulesPath string
+	// FindRules lists the files and folders, where that list can change.
+	FindRules func() ([]string, error)
 	Feed      Feed
 	Rules     rules.Options
 	// ReadyWithoutRules is for a feed that may have nothing to send.
@@ -49,6 +51,7 @@ type Settings struct {
 }
 
 // Feed sends rules from elsewhere than files to apply, until ctx ends.
+// If it had to refuse only some rules, it gives apply both the others and an error.
 type Feed func(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error))
 
 // Defaults are those of serve.

@@ -51,7 +51,7 @@ func NewMetrics() *Metrics {
 		reloads:      counter("ratelimitd_rule_reloads_total", "Loads of the rules.", "result", "ok", "refused"),
 		errors:       counter("ratelimitd_errors_total", "Calls that got an error, which Envoy lets through by default.", "cause", "invalid", "store", "other"),
 		settlements:  counter("ratelimitd_settlements_total", "Calls of Settle that got no error.", "outcome", "settled", "degraded", "repeated", "expired"),
-		lastReloadOK: factory.NewGauge(prometheus.GaugeOpts{Name: "ratelimitd_rules_current", Help: "0 while the latest rules are refused and older ones serve."}),
+		lastReloadOK: factory.NewGauge(prometheus.GaugeOpts{Name: "ratelimitd_rules_current", Help: "0 while any of the latest rules are refused."}),
 	}
 	registry.MustRegister(Collector(m.rules.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
@@ -60,8 +60,11 @@ func NewMetrics() *Metrics {
 // RoundTrip is for store.RedisOptions.
 func (m *Metrics) RoundTrip(took time.Duration) { m.roundTrip.Observe(took.Seconds()) }
 
-// Loaded notes a load of the rules.
+// Loaded notes a load of the rules. One that was refused in part has both a set and an error.
 func (m *Metrics) Loaded(set *rules.Set, err error) {
+	if set != nil {
+		m.rules.track(set)
+	}
 	if err != nil {
 		m.reloads.WithLabelValues("refused").Inc()
 		m.lastReloadOK.Set(0)
@@ -69,7 +72,6 @@ func (m *Metrics) Loaded(set *rules.Set, err error) {
 	}
 	m.reloads.WithLabelValues("ok").Inc()
 	m.lastReloadOK.Set(1)
-	m.rules.track(set)
 }
 
 // Observe implements limiter.Observer.

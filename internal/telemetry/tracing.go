@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 
 	"go.opentelemetry.io/contrib/propagators/b3"
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
@@ -49,7 +51,8 @@ type Tracer struct {
 }
 
 // NewTracer starts exporting. Shutdown sends what is left.
-func NewTracer(ctx context.Context, options TraceOptions, secrets *descriptor.Secrets) (*Tracer, error) {
+func NewTracer(ctx context.Context, options TraceOptions, secrets *descriptor.Secrets, logger *slog.Logger) (*Tracer, error) {
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("tracing has a problem", "error", err) }))
 	var exporter sdk.SpanExporter
 	var err error
 	if options.Protocol == "grpc" {
@@ -63,7 +66,7 @@ func NewTracer(ctx context.Context, options TraceOptions, secrets *descriptor.Se
 	described, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "ratelimitd")), resource.WithFromEnv(), resource.WithAttributes(options.Resource...))
 	if err != nil {
-		return nil, fmt.Errorf("start tracing: %w", err)
+		logger.Warn("OTEL_RESOURCE_ATTRIBUTES has an item that is not key=value, which is left out", "error", err)
 	}
 	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter), sdk.WithResource(described), sdk.WithSampler(options.Sampler))
 	return &Tracer{provider, provider.Tracer("ratelimitd"), propagation.NewCompositeTextMapPropagator(b3.New(), propagation.TraceContext{}), secrets}, nil

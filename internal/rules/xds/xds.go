@@ -2,16 +2,18 @@
 package xds
 
 import (
-	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"strings"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	configv3 "github.com/envoyproxy/go-control-plane/ratelimit/config/ratelimit/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	grpccredentials "google.golang.org/grpc/credentials"
@@ -19,7 +21,6 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ratelimitd/ratelimitd/internal/certs"
@@ -38,17 +39,22 @@ type Client struct {
 	Server, NodeID        string
 	NodeMetadata, Headers map[string]string
 	TLS                   *certs.Files // nil for plain text
-	MaxMessageSize        int
+	// TrustsSystemRoots makes the CA of TLS add to the system's roots, which it otherwise replaces.
+	TrustsSystemRoots bool
+	MaxMessageSize    int
 }
 
 // Feed is a daemon.Feed. It reconnects until ctx ends; meanwhile the last rules stay.
 func (x *Client) Feed(ctx context.Context, options rules.Options, logger *slog.Logger, apply func(*rules.Set, error)) {
-	options.Lenient = true // an empty set of rules is valid
+	loader := &loader{options: options}
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		err := x.subscribe(ctx, options, func(set *rules.Set, err error) {
+		err := x.subscribe(ctx, loader, func(set *rules.Set, err error) {
 			backoff = firstBackoff
 			apply(set, err)
 		})
+		if isTooLarge(err) {
+			apply(nil, fmt.Errorf("the xDS server's rules are too large: %w", err))
+		}
 		if ctx.Err() == nil {
 			logger.Warn("the xDS stream ended; reconnecting", "server", x.Server, "error", err)
 		}
@@ -60,10 +66,32 @@ func (x *Client) Feed(ctx context.Context, options rules.Options, logger *slog.L
 	}
 }
 
+// isTooLarge tells gRPC's refusal of a response from a server that is short of resources.
+func isTooLarge(err error) bool {
+	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
+}
+
+func (x *Client) tlsConfig() (*tls.Config, error) {
+	config, err := x.TLS.Client()
+	if err != nil || !x.TrustsSystemRoots || x.TLS.CA == "" {
+		return config, err
+	}
+	authority, err := os.ReadFile(x.TLS.CA)
+	if err != nil {
+		return nil, fmt.Errorf("load the CA: %w", err)
+	}
+	config.RootCAs, err = x509.SystemCertPool()
+	if err != nil {
+		return nil, fmt.Errorf("load the system's roots: %w", err)
+	}
+	config.RootCAs.AppendCertsFromPEM(authority)
+	return config, nil
+}
+
 func (x *Client) dial() (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if x.TLS != nil {
-		config, err := x.TLS.Client()
+		config, err := x.tlsConfig()
 		if err != nil {
 			return nil, err
 		}
@@ -76,7 +104,7 @@ func (x *Client) dial() (*grpc.ClientConn, error) {
 
 // subscribe starts each stream with no version: a restarted server counts from
 // the start, and would take an equal number to mean that nothing had changed.
-func (x *Client) subscribe(ctx context.Context, options rules.Options, apply func(*rules.Set, error)) error {
+func (x *Client) subscribe(ctx context.Context, loader *loader, apply func(*rules.Set, error)) error {
 	conn, err := x.dial()
 	if err != nil {
 		return err
@@ -105,29 +133,11 @@ func (x *Client) subscribe(ctx context.Context, options rules.Options, apply fun
 			time.Sleep(firstBackoff)
 			continue
 		}
-		set, err := parseResources(options, response)
+		set, err := loader.load(response.GetResources())
 		if apply(set, err); err != nil {
 			refusal, refused = status.New(codes.InvalidArgument, err.Error()), response.GetVersionInfo()
 		} else {
 			refusal, accepted = nil, response.GetVersionInfo()
 		}
 	}
-}
-
-// parseResources has one loader check xDS and files alike: the messages have
-// the fields of a rule file, and their JSON form is YAML.
-func parseResources(options rules.Options, response *discoveryv3.DiscoveryResponse) (*rules.Set, error) {
-	documents := [][]byte{[]byte("# one document for each resource")}
-	for _, resource := range response.GetResources() {
-		var config configv3.RateLimitConfig
-		if err := resource.UnmarshalTo(&config); err != nil {
-			return nil, fmt.Errorf("read an xDS resource: %w", err)
-		}
-		document, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(&config)
-		if err != nil {
-			return nil, fmt.Errorf("read an xDS resource: %w", err)
-		}
-		documents = append(documents, document)
-	}
-	return rules.Parse(options, "xds", bytes.Join(documents, []byte("\n---\n")))
 }
