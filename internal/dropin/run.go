@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,22 +14,19 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-// Run serves as envoyproxy/ratelimit would in that environment.
-func Run(ctx context.Context, environ []string, log io.Writer) error {
+// Run serves as envoyproxy/ratelimit would in that environment. That program reads no arguments.
+func Run(ctx context.Context, environ []string, log io.Writer, arguments ...string) error {
 	e := newEnvironment(environ)
-	settings, stats, statsd := e.settings(log), newStats(e), e.statsd()
+	settings := e.settings(log)
+	stats := newStats(e.number("NEAR_LIMIT_RATIO", "0.8"))
+	statsd := e.statsd()
+	exporter := e.exporter()
 	httpAddr, debugAddr := e.address("HOST", "PORT", "8080"), e.address("DEBUG_HOST", "DEBUG_PORT", "6070")
 	needsRules, needsRedis := e.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", false), e.flag("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", false)
-	usePrometheus, metricsPath := e.flag("USE_PROMETHEUS", false) && !e.flag("DISABLE_STATS", false), e.text("PROMETHEUS_PATH", "/metrics")
 	if err := e.err(); err != nil {
 		return err
 	}
-	if ignored := e.ignored(); len(ignored) > 0 {
-		settings.Logger.Warn("these settings have no effect in ratelimitd", "settings", strings.Join(ignored, " "))
-	}
-	if e.text("PROMETHEUS_MAPPER_YAML", "") != "" {
-		settings.Logger.Warn("PROMETHEUS_MAPPER_YAML is not read: series have the default names, and response times are in milliseconds as with Envoy Gateway's mapping")
-	}
+	logWhatIsIgnored(settings.Logger, e, arguments)
 
 	d, err := daemon.New(ctx, settings)
 	if err != nil {
@@ -42,16 +40,38 @@ func Run(ctx context.Context, environ []string, log io.Writer) error {
 	})
 	d.AddHTTP("http", httpAddr, nil, publicRoutes(d))
 	d.AddHTTP("debug", debugAddr, nil, debugRoutes(d, stats))
-	if usePrometheus {
-		stats.register(d.Metrics.Registry)
-		mux := http.NewServeMux()
-		mux.Handle("/"+strings.TrimPrefix(metricsPath, "/"), d.MetricsHandler())
-		d.AddHTTP("prometheus", e.text("PROMETHEUS_ADDR", ":9090"), nil, mux)
+	if exporter != nil {
+		if err := exporter.attach(d, stats); err != nil {
+			return err
+		}
 	}
 	if statsd != nil {
-		defer statsd.start(ctx, stats, settings.Logger)()
+		stop := statsd.attach(ctx, d, stats, settings.Logger)
+		defer stop()
 	}
 	return d.Run(ctx)
+}
+
+func logWhatIsIgnored(logger *slog.Logger, e *environment, arguments []string) {
+	if len(arguments) > 0 {
+		logger.Warn("the arguments are ignored, as by envoyproxy/ratelimit", "count", len(arguments), "flags", strings.Join(flagNames(arguments), " "))
+	}
+	if ignored := e.ignored(); len(ignored) > 0 {
+		logger.Warn("these settings have no effect in ratelimitd", "settings", strings.Join(ignored, " "))
+	}
+	for _, warning := range e.warnings {
+		logger.Warn(warning)
+	}
+}
+
+// flagNames leaves out the values, which may be secret.
+func flagNames(arguments []string) (names []string) {
+	for _, argument := range arguments {
+		if name, _, _ := strings.Cut(argument, "="); strings.HasPrefix(name, "--") {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func publicRoutes(d *daemon.Daemon) http.Handler {
@@ -93,8 +113,8 @@ func writeRules(w io.Writer, set *rules.Set) {
 			if unit == "" {
 				unit = "UNKNOWN"
 			}
-			fmt.Fprintf(w, "%s.%s: unit=%s requests_per_unit=%.0f, shadow_mode: %t, quota_mode: %t\n",
-				name, strings.Join(statPath(limit.Node, nil), "."), unit, limit.Meter.Limit, limit.Node.Shadow, limit.Node.Quota)
+			fmt.Fprintf(w, "%s: unit=%s requests_per_unit=%.0f, shadow_mode: %t, quota_mode: %t\n",
+				ruleName(name, limit.Node), unit, limit.Meter.Limit, limit.Node.Shadow, limit.Node.Quota)
 		}
 	}
 }

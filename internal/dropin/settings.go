@@ -4,9 +4,10 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/attribute"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 
@@ -47,7 +48,7 @@ func (e *environment) settings(log io.Writer) daemon.Settings {
 
 	s.Rules = rules.Options{Lenient: true, OnFailure: rules.FailError}
 	if e.choice("CONFIG_TYPE", "file", "grpc_xds_sotw") == "file" {
-		s.RulesPath = filepath.Join(e.text("RUNTIME_ROOT", "/srv/runtime_data/current"), e.text("RUNTIME_SUBDIRECTORY", ""), e.text("RUNTIME_APPDIRECTORY", "config"))
+		s.FindRules = e.runtimeFolder().rulePaths
 	} else {
 		s.Feed, s.ReadyWithoutRules = e.xds().Feed, e.flag("FORCE_START_WITHOUT_INITIAL_CONFIG", false)
 	}
@@ -63,6 +64,8 @@ func (e *environment) settings(log io.Writer) daemon.Settings {
 		}
 	}
 	s.Tracing = e.tracing()
+	// Envoy AI Gateway's rules differ only in these values, so their labels need them.
+	s.ShownKeys = append(slices.Clone(s.ShownKeys), "backend_name", "model_name_override")
 	return s
 }
 
@@ -98,6 +101,11 @@ func (e *environment) xds() *xds.Client {
 			Cert: e.text("CONFIG_GRPC_XDS_CLIENT_TLS_CERT", ""), Key: e.text("CONFIG_GRPC_XDS_CLIENT_TLS_KEY", ""),
 			CA: e.text("CONFIG_GRPC_XDS_SERVER_TLS_CACERT", ""), PeerName: e.text("CONFIG_GRPC_XDS_SERVER_TLS_SAN", ""),
 		}
+		x.TrustsSystemRoots = true
+		if (x.TLS.Cert == "") != (x.TLS.Key == "") {
+			e.warn("the xDS server gets no client certificate unless both CONFIG_GRPC_XDS_CLIENT_TLS_CERT and CONFIG_GRPC_XDS_CLIENT_TLS_KEY are set")
+			x.TLS.Cert, x.TLS.Key = "", ""
+		}
 		if _, err := x.TLS.Client(); err != nil {
 			e.fail("CONFIG_GRPC_XDS_SERVER_USE_TLS: %w", err)
 		}
@@ -111,13 +119,14 @@ func (e *environment) tracing() telemetry.TraceOptions {
 	}
 	options := telemetry.TraceOptions{
 		Enabled: true, Protocol: e.choice("TRACING_EXPORTER_PROTOCOL", "http", "grpc"),
-		Sampler:  sdk.ParentBased(sdk.TraceIDRatioBased(e.number("TRACING_SAMPLING_RATE", "1"))),
-		Resource: []attribute.KeyValue{attribute.String("service.name", e.text("TRACING_SERVICE_NAME", "RateLimit"))},
+		Sampler: sdk.ParentBased(sdk.TraceIDRatioBased(e.number("TRACING_SAMPLING_RATE", "1"))),
+		Resource: []attribute.KeyValue{
+			attribute.String("service.name", e.text("TRACING_SERVICE_NAME", "RateLimit")),
+			attribute.String("service.instance.id", e.text("TRACING_SERVICE_INSTANCE_ID", uuid.NewString())),
+		},
 	}
-	for key, name := range map[string]string{"service.namespace": "TRACING_SERVICE_NAMESPACE", "service.instance.id": "TRACING_SERVICE_INSTANCE_ID"} {
-		if value := e.text(name, ""); value != "" {
-			options.Resource = append(options.Resource, attribute.String(key, value))
-		}
+	if namespace := e.text("TRACING_SERVICE_NAMESPACE", ""); namespace != "" {
+		options.Resource = append(options.Resource, attribute.String("service.namespace", namespace))
 	}
 	return options
 }

@@ -5,141 +5,102 @@ import (
 	"context"
 	"errors"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 	"github.com/ratelimitd/ratelimitd/internal/store"
-	"github.com/ratelimitd/ratelimitd/internal/telemetry"
 )
 
 const (
-	// maxTrafficStats bounds the statistics that are named after what calls hold.
-	maxTrafficStats = 10_000
-	maxTimings      = 1000 // kept between flushes to StatsD
-	method          = "ShouldRateLimit"
+	// maxTrafficStats bounds the rules' statistics that are named after what calls hold.
+	maxTrafficStats   = 10_000
+	maxUnknownDomains = 100
+
+	rulePrefix       = "ratelimit.service.rate_limit."
+	responseTimeName = "ratelimit_server.ShouldRateLimit.response_time"
 )
 
-// The counters of one rule. They count cost, not calls.
-const (
-	totalHits = iota
-	withinLimit
-	nearLimit
-	overLimit
-	shadowMode
-	ruleCounters
-)
-
-var ruleCounterNames = [ruleCounters]string{"total_hits", "within_limit", "near_limit", "over_limit", "shadow_mode"}
-
+// ruleStats count cost, not calls.
 type ruleStats struct {
-	path   []string // the domain, then key_value for each level
-	counts [ruleCounters]float64
+	total, within, near, over, shadowed float64
 }
 
-// stats is a limiter.Observer that keeps the incumbent's statistics.
+// stats is a limiter.Observer that keeps the incumbent's counters.
 type stats struct {
-	nearRatio    float64
-	timeScale    float64
-	responseTime *prometheus.HistogramVec
+	nearRatio float32 // The incumbent's threshold is rounded at this precision.
 
-	mutex                                                             sync.Mutex
-	byName                                                            map[string]*ruleStats
-	byNode                                                            map[*rules.Node]*ruleStats // for nodes whose name never varies
-	fromTraffic                                                       int
-	timings                                                           []float64
-	timedCalls                                                        int
+	mutex          sync.Mutex
+	byName         map[string]*ruleStats
+	byNode         map[*rules.Node]*ruleStats // for nodes whose name never varies
+	fromTraffic    int
+	unknownDomains map[string]float64
+
 	requests, redisErrors, serviceErrors, loads, loadErrors, shadowed float64
 }
 
-func newStats(e *environment) *stats {
-	s := &stats{nearRatio: e.number("NEAR_LIMIT_RATIO", "0.8"), timeScale: 1, byName: map[string]*ruleStats{}}
-	if e.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false) || e.text("PROMETHEUS_MAPPER_YAML", "") != "" {
-		s.timeScale = 1000
+func newStats(nearRatio float64) *stats {
+	return &stats{
+		nearRatio: float32(nearRatio), byName: map[string]*ruleStats{},
+		byNode: map[*rules.Node]*ruleStats{}, unknownDomains: map[string]float64{},
 	}
-	s.responseTime = prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "ratelimit_service_response_time_seconds", Help: "Time to answer."}, []string{"grpc_method"})
-	return s
 }
 
-var (
-	ipv4       = regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}\b`)
-	separators = strings.NewReplacer(":", "_", "|", "_")
-)
-
-// statPath names a node as the incumbent does. asked is nil for the name in the rules alone.
-func statPath(leaf *rules.Node, asked descriptor.Descriptor) (path []string) {
-	entries := asked
-	if nodes := leaf.Path(); nodes != nil {
-		entries = nil
-		for i, node := range nodes {
-			if entries = append(entries, node.Entry); asked != nil && !node.SharesThreshold && (leaf.DetailedMetric || node.ValueToMetric) {
-				entries[i] = asked[i]
-			}
-		}
+func (s *stats) named(name string) *ruleStats {
+	name = sanitize(name)
+	if s.byName[name] == nil {
+		s.byName[name] = &ruleStats{}
 	}
-	for _, entry := range entries {
-		if path = append(path, entry.Key); entry.Value != "" {
-			path[len(path)-1] += "_" + entry.Value
-		}
-	}
-	return path
+	return s.byName[name]
 }
 
-func (s *stats) named(domain string, path []string, fromTraffic bool) *ruleStats {
-	path = append([]string{domain}, path...)
-	for i, part := range path {
-		part = separators.Replace(descriptor.Printable(part))
-		path[i] = ipv4.ReplaceAllStringFunc(part, func(address string) string { return strings.ReplaceAll(address, ".", "_") })
-	}
-	name := strings.Join(path, ".")
-	if s.byName[name] == nil && (!fromTraffic || s.fromTraffic < maxTrafficStats) {
-		if s.byName[name] = (&ruleStats{path: path}); fromTraffic {
-			s.fromTraffic++
-		}
+// namedByTraffic is nil once there are too many such names.
+func (s *stats) namedByTraffic(name string) *ruleStats {
+	name = sanitize(name)
+	if s.byName[name] == nil && name != "" && s.fromTraffic < maxTrafficStats {
+		s.byName[name] = &ruleStats{}
+		s.fromTraffic++
 	}
 	return s.byName[name]
 }
 
 func (s *stats) of(domain string, node *rules.Node, asked descriptor.Descriptor) *ruleStats {
-	if node.ShowsValues || node.Parent == nil {
-		if found := s.named(domain, statPath(node, asked), true); found != nil {
+	isOverride := node.Parent == nil
+	if node.ShowsValues || isOverride {
+		if found := s.namedByTraffic(trafficName(domain, node, asked)); found != nil {
 			return found
 		}
-		if node.Parent == nil {
-			return s.named(domain, []string{"override"}, false)
-		}
+	}
+	if isOverride {
+		return s.named(domain + ".override")
 	}
 	if s.byNode[node] == nil {
-		s.byNode[node] = s.named(domain, statPath(node, nil), false)
+		s.byNode[node] = s.named(ruleName(domain, node))
 	}
 	return s.byNode[node]
 }
 
-func (s *stats) loaded(_ *rules.Set, err error) {
+func (s *stats) loaded(set *rules.Set, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	if set != nil {
+		clear(s.byNode)
+	}
 	if err != nil {
 		s.loadErrors++
 		return
 	}
 	s.loads++
-	s.byNode = map[*rules.Node]*ruleStats{}
 }
 
 // Observe implements limiter.Observer.
 func (s *stats) Observe(_ context.Context, event limiter.Event) {
-	s.responseTime.WithLabelValues(method).Observe(event.Took.Seconds() * s.timeScale)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.requests, s.timedCalls = s.requests+1, s.timedCalls+1; len(s.timings) < maxTimings {
-		s.timings = append(s.timings, event.Took.Seconds()*1000)
-	}
+	s.requests++
 	v := event.Verdict
 	switch {
 	case errors.Is(event.Err, store.ErrUnavailable):
@@ -147,6 +108,9 @@ func (s *stats) Observe(_ context.Context, event limiter.Event) {
 		return
 	case event.Err != nil:
 		s.serviceErrors++
+		return
+	case v.Domain == nil:
+		s.countUnknownDomain(event.Call)
 		return
 	case v.Shadowed:
 		s.shadowed++
@@ -158,71 +122,73 @@ func (s *stats) Observe(_ context.Context, event limiter.Event) {
 	}
 }
 
+func (s *stats) countUnknownDomain(call *limiter.Call) {
+	// The copy lets go of the call's buffer, which may be large.
+	name := strings.Clone(sanitize(descriptor.Printable(call.Domain)))
+	if s.unknownDomains[name] > 0 || len(s.unknownDomains) < maxUnknownDomains {
+		s.unknownDomains[name] += float64(len(call.Items))
+	}
+}
+
 // add splits the cost into the parts that lie near and over the limit.
-func (r *ruleStats) add(check *limiter.Check, nearRatio float64) {
-	before, after := math.Ceil(check.Used), math.Ceil(check.Used)+check.Cost
+func (r *ruleStats) add(check *limiter.Check, nearRatio float32) {
+	before := math.Ceil(check.Used)
+	after := before + check.Cost
+	nearFrom := math.Floor(float64(float32(check.Capacity) * nearRatio))
 	over := max(0, after-max(before, check.Capacity))
-	r.counts[totalHits] += check.Cost
-	r.counts[nearLimit] += max(0, min(after, check.Capacity)-max(before, math.Floor(check.Capacity*nearRatio)))
-	if r.counts[overLimit] += over; over == 0 {
-		r.counts[withinLimit] += check.Cost
+	r.total += check.Cost
+	r.near += max(0, min(after, check.Capacity)-max(before, nearFrom))
+	r.over += over
+	if over == 0 {
+		r.within += check.Cost
 	} else if check.Limit.Node.Shadow {
-		r.counts[shadowMode] += over
+		r.shadowed += over
 	}
 }
 
-// counter is one statistic, under its StatsD name and its Prometheus series.
+// counter is one statistic, under its StatsD name.
 type counter struct {
-	name, series string
-	labels       [][2]string
-	value        float64
+	name  string
+	value float64
 }
 
+// counters lists them all by name.
 func (s *stats) counters() []counter {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	const failures = "ratelimit_service_should_rate_limit_error"
-	all := []counter{
-		{"ratelimit_server." + method + ".total_requests", "ratelimit_service_total_requests", [][2]string{{"grpc_method", method}}, s.requests},
-		{"ratelimit.service.call.should_rate_limit.redis_error", failures, [][2]string{{"err_type", "redis_error"}}, s.redisErrors},
-		{"ratelimit.service.call.should_rate_limit.service_error", failures, [][2]string{{"err_type", "service_error"}}, s.serviceErrors},
-		{"ratelimit.service.config_load_success", "ratelimit_service_config_load_success", nil, s.loads},
-		{"ratelimit.service.config_load_error", "ratelimit_service_config_load_error", nil, s.loadErrors},
-		{"ratelimit.service.global_shadow_mode", "ratelimit_service_global_shadow_mode", nil, s.shadowed},
-	}
-	for name, rule := range s.byName {
-		labels := [][2]string{{"domain", rule.path[0]}, {"key1", rule.path[1]}}
-		if len(rule.path) > 2 {
-			labels = append(labels, [2]string{"key2", rule.path[2]})
-		}
-		for i, kind := range ruleCounterNames {
-			all = append(all, counter{"ratelimit.service.rate_limit." + name + "." + kind, "ratelimit_service_rate_limit_" + kind, labels, rule.counts[i]})
-		}
-	}
+	all := s.snapshot()
 	slices.SortFunc(all, func(a, b counter) int { return cmp.Compare(a.name, b.name) })
 	return all
 }
 
-// register folds the levels below key2 together, as the incumbent's mapping does.
-func (s *stats) register(registry *prometheus.Registry) {
-	registry.MustRegister(s.responseTime, telemetry.Collector(func(out chan<- prometheus.Metric) {
-		type series struct {
-			name   string
-			labels [3][2]string
-		}
-		sums := map[series]float64{}
-		for _, c := range s.counters() {
-			key := series{name: c.series}
-			copy(key.labels[:], c.labels)
-			sums[key] += c.value
-		}
-		for key, sum := range sums {
-			labels := prometheus.Labels{}
-			for _, label := range key.labels {
-				labels[label[0]] = label[1]
-			}
-			delete(labels, "")
-			out <- prometheus.MustNewConstMetric(prometheus.NewDesc(key.name, "As in envoyproxy/ratelimit.", nil, labels), prometheus.CounterValue, sum)
-		}
-	}))
+func (s *stats) snapshot() []counter {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	all := []counter{
+		{"ratelimit_server.ShouldRateLimit.total_requests", s.requests},
+		{"ratelimit.service.call.should_rate_limit.redis_error", s.redisErrors},
+		{"ratelimit.service.call.should_rate_limit.service_error", s.serviceErrors},
+		{"ratelimit.service.config_load_success", s.loads},
+		{"ratelimit.service.config_load_error", s.loadErrors},
+		{"ratelimit.service.global_shadow_mode", s.shadowed},
+	}
+	for name, rule := range s.byName {
+		all = append(all,
+			counter{rulePrefix + name + ".total_hits", rule.total},
+			counter{rulePrefix + name + ".within_limit", rule.within},
+			counter{rulePrefix + name + ".near_limit", rule.near},
+			counter{rulePrefix + name + ".over_limit", rule.over},
+			counter{rulePrefix + name + ".shadow_mode", rule.shadowed},
+		)
+	}
+	for name, count := range s.unknownDomains {
+		all = append(all, counter{rulePrefix + name + ".domain_not_found", count})
+	}
+	return all
+}
+
+// responseTimer is a limiter.Observer that passes on how many milliseconds each call took.
+type responseTimer func(milliseconds float64)
+
+// Observe implements limiter.Observer.
+func (record responseTimer) Observe(_ context.Context, event limiter.Event) {
+	record(event.Took.Seconds() * 1000)
 }
