@@ -20,5 +20,6 @@ COPY --from=build --chown=65534:65534 /data /var/lib/ratelimitd
 USER 65534:65534
 ENV PATH=/bin RATELIMITD_GRPC_ADDR=:8081 RATELIMITD_HTTP_ADDR=:8080 RATELIMITD_DATA_DIR=/var/lib/ratelimitd
 EXPOSE 8080 8081
-# No ENTRYPOINT, so that `command: /bin/ratelimit` works in Compose as in Kubernetes.
-CMD ["/bin/ratelimitd", "serve"]
+# The arguments may be a command, such as `validate /rules` or `/bin/ratelimit`. Without one,
+# this runs drop-in mode in envoyproxy/ratelimit's environment, and otherwise `serve`.
+ENTRYPOINT ["/bin/ratelimitd", "entrypoint"]

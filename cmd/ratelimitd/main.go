@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,21 +14,24 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ratelimitd/ratelimitd/internal/daemon"
+	"github.com/ratelimitd/ratelimitd/internal/dropin"
 )
 
 // errNo means that a command worked and its answer, already printed, is no.
 var errNo = errors.New("no")
 
 func main() {
-	args := os.Args[1:]
-	if filepath.Base(os.Args[0]) == "ratelimit" {
-		args = append([]string{"drop-in"}, args...)
+	ctx := context.Background()
+	asked := interpret(os.Args)
+	if asked.asIncumbent {
+		os.Exit(exitCode(dropin.Run(ctx, os.Environ(), os.Stderr, asked.args...), os.Stderr))
 	}
-	os.Exit(run(context.Background(), args, os.Stdout, os.Stderr))
+	os.Exit(run(ctx, asked.args, os.Stdout, os.Stderr))
 }
 
-// run returns the exit code: 0 for yes, 1 for no, 2 for a failure.
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func rootCommand() *cobra.Command {
+	serve := serveCommand()
+	serve.PreRunE = refuseExampleByMistake
 	root := &cobra.Command{
 		Use: "ratelimitd", Short: "A rate-limit decision service for Envoy, gateways and services",
 		Long:    "A rate-limit decision service for Envoy, gateways and services.\n\nA descriptor is written account=acme,token=t1. Every flag can also be set\nin the environment: --admin-addr is RATELIMITD_ADMIN_ADDR.",
@@ -39,7 +41,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run the service:", []*cobra.Command{serveCommand(), dropInCommand()}},
+		{"Run the service:", []*cobra.Command{serve, dropInCommand()}},
 		{"Work on rules, offline:", []*cobra.Command{validateCommand(), explainCommand(), testCommand(), replayCommand(), describeCommand()}},
 		{"Talk to a running daemon:", []*cobra.Command{
 			checkCommand(), usageCommand(), resetCommand(), topUpCommand(), planCommand(), overrideCommand(), banCommand(),
@@ -54,13 +56,25 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) { fmt.Fprintln(stdout, "ratelimitd", daemon.Version()) },
+		Run: func(command *cobra.Command, _ []string) {
+			fmt.Fprintln(command.OutOrStdout(), "ratelimitd", daemon.Version())
+		},
 	})
+	return root
+}
+
+// run runs one of ratelimitd's own commands, and returns the exit code.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	return exitCode(root.ExecuteContext(ctx), stderr)
+}
 
-	switch err := root.ExecuteContext(ctx); {
+// exitCode is 0 for yes, 1 for no, and 2 for a failure, which it prints.
+func exitCode(err error, stderr io.Writer) int {
+	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, errNo):
@@ -74,12 +88,16 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 // readEnvironment fills in the flags that were not given.
 func readEnvironment(command *cobra.Command, _ []string) (err error) {
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		name := "RATELIMITD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		name := variableOf(flag.Name)
 		if value, ok := os.LookupEnv(name); ok && !flag.Changed && command.Flags().Set(flag.Name, value) != nil {
 			err = errors.Join(err, fmt.Errorf("%s is not a valid %s", name, flag.Value.Type()))
 		}
 	})
 	return err
+}
+
+func variableOf(flag string) string {
+	return "RATELIMITD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 // takes checks the number of arguments (most < 0 for any), and shows the usage if it is wrong.
