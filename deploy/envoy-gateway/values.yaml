@@ -9,6 +9,23 @@ global:
       image: registry.example.com/ratelimitd:latest
 config:
   envoyGateway:
+    # Either of these can pin another image, which would beat the one above. Envoy AI Gateway's
+    # values do it with the patch. So this file must come last, and it clears both.
+    provider:
+      kubernetes:
+        rateLimitDeployment:
+          container:
+            image: ""
+          patch:
+            type: StrategicMerge
+            value:
+              spec:
+                template:
+                  spec:
+                    # Helm replaces a list whole. If `helm get values` shows
+                    # containers in a patch of your own, repeat them here without the image.
+                    containers:
+                      - {name: envoy-ratelimit, imagePullPolicy: IfNotPresent}
     rateLimit:
       backend:
         type: Redis
