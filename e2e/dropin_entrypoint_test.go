@@ -63,7 +63,9 @@ func TestTheImageStandsInUnderTheIncumbentsManifests(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d, asIncumbent := asRatelimit(t, env)
-			startDropIn(t, d, spec.process(t, append(asIncumbent.Env, ownAddresses(d)...)))
+			// The image always sets these two, so they must not count as a wish for serve.
+			inImage := slices.Concat(asIncumbent.Env, []string{"RATELIMITD_GRPC_ADDR=" + d.GRPC, "RATELIMITD_HTTP_ADDR=" + d.HTTP})
+			startDropIn(t, d, spec.process(t, inImage))
 			expect(t, "limit", limitOf(t, d, "api remote_address=192.0.2.1"), 5)
 			if slices.Equal(spec.args, flags) {
 				awaitTexts(t, &d.Output, "--quotaRateLimitServiceAddr")
