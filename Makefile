@@ -15,7 +15,7 @@ run: build
 
 # Most tests wait on servers, so more of them than cores run at once. Vetting is lint's job.
 test:
-	@scripts/install redis-server envoy nginx chromium helm flask
+	@scripts/install redis-server envoy nginx haproxy caddy traefik curl chromium helm flask
 	go test -race -vet=off -count=1 -parallel 4 ./...
 
 lint:
