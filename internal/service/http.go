@@ -3,7 +3,9 @@ package service
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
+	"time"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
@@ -104,10 +106,40 @@ func (s *Service) ServeJSON(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body)
 }
 
+// shortestGatewayTimeout is Envoy's default. Much less would leave the store no time to answer.
+const shortestGatewayTimeout = 20 * time.Millisecond
+
+// checkContext ends when the gateway stops waiting, if the check's URL says when that is.
+// A gateway that fails open lets a request through unlimited once its answer is late.
+func checkContext(r *http.Request) (context.Context, context.CancelFunc, error) {
+	text := r.URL.Query().Get("gateway_timeout")
+	if text == "" {
+		return callContext(r), func() {}, nil
+	}
+	timeout, err := time.ParseDuration(text)
+	if err != nil || timeout < shortestGatewayTimeout {
+		return nil, nil, fmt.Errorf("gateway_timeout must be a duration of at least %s, such as 250ms", shortestGatewayTimeout)
+	}
+	ctx, cancel := context.WithTimeout(callContext(r), timeout)
+	return ctx, cancel, nil
+}
+
 // checkHandler decides the request that a gateway describes in X-Forwarded-* headers.
 func (s *Service) checkHandler(deniedStatus int) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		domain := s.Limiter.Rules().Domains[r.PathValue("domain")]
+		ctx, cancel, err := checkContext(r)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		defer cancel()
+		domains := s.Limiter.Rules().Domains
+		if domains == nil {
+			// To a gateway this is an outage, where a 404 is a mistake in its config.
+			fail(w, asStatus(limiter.ErrNoRules))
+			return
+		}
+		domain := domains[r.PathValue("domain")]
 		if domain == nil || domain.HTTP == nil {
 			http.Error(w, "the rules have no such domain, or it has no http section", http.StatusNotFound)
 			return
@@ -121,7 +153,7 @@ func (s *Service) checkHandler(deniedStatus int) http.HandlerFunc {
 			return
 		}
 		var verdict limiter.Verdict
-		if err := s.decide(callContext(r), limiter.NewCall(domain.Name, descriptors...), &verdict); err != nil {
+		if err := s.decide(ctx, limiter.NewCall(domain.Name, descriptors...), &verdict); err != nil {
 			fail(w, err)
 			return
 		}
