@@ -31,3 +31,9 @@ files["**/generated/general.lua"] = {
 files["**/generated/shaped_*.lua"] = {
   ignore = {"211", "231", "421"},
 }
+
+-- HAProxy runs Lua 5.3 or later, with its own API in place of Redis's.
+files["deploy/haproxy"] = {
+  std = "lua53",
+  new_read_globals = {core = {fields = {"httpclient", "register_action"}}},
+}
