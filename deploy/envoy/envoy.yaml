@@ -6,6 +6,8 @@
 # x-account-id and x-token-id MUST come from your auth filter, never from the
 # client. A client that can set them picks a fresh quota for each request, or
 # spends someone else's.
+#
+# It fails open: a request passes if ratelimitd is down, or silent for 20 ms.
 static_resources:
   listeners:
     - name: front
@@ -23,13 +25,23 @@ static_resources:
                 # So that //v1/exports and /x/../v1/exports meet the rule for /v1/exports.
                 normalize_path: true
                 merge_slashes: true
+                # Only the gateway may set these. Some services read an underscore as a hyphen.
+                early_header_mutation_extensions:
+                  - name: strip-client-headers
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+                      mutations: [
+                        {remove: x-account-id}, {remove: x_account_id}, {remove: x-account_id}, {remove: x_account-id},
+                        {remove: x-token-id}, {remove: x_token_id}, {remove: x-token_id}, {remove: x_token-id},
+                        {remove: x-ratelimit-warning}, {remove: x_ratelimit_warning}, {remove: x-ratelimit_warning}, {remove: x_ratelimit-warning},
+                        {remove: x-ratelimit-challenge}, {remove: x_ratelimit_challenge}, {remove: x-ratelimit_challenge}, {remove: x_ratelimit-challenge}]
                 access_log:
                   - name: envoy.access_loggers.stdout
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
                 http_filters:
                   # Stands in for your auth filter: replace it with jwt_authn or ext_authz,
-                  # set to overwrite both headers and to clear the route cache.
+                  # set to add both headers and to clear the route cache.
                   - name: envoy.filters.http.lua
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
@@ -37,8 +49,6 @@ static_resources:
                         inline_string: |
                           function envoy_on_request(request)
                             local headers = request:headers()
-                            headers:remove("x-account-id")
-                            headers:remove("x-token-id")
                             local token = string.match(headers:get("authorization") or "", "^Bearer (demo%-%d+)$")
                             if token then
                               headers:add("x-account-id", "demo")
@@ -50,6 +60,7 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: api
                       timeout: 0.02s # with on_exceed: delay, raise it above max_delay
+                      failure_mode_deny: false # make this true to fail closed
                       # ratelimitd sends the quota headers, so enable_x_ratelimit_headers stays off.
                       rate_limit_service:
                         transport_api_version: V3
