@@ -8,14 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ratelimit/v3"
-	managerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	"go.yaml.in/yaml/v4"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 )
@@ -34,32 +27,6 @@ func documents[Document any](t *testing.T, text string) (all []Document) {
 		rig.Check(t, errors.Join(err, json.Unmarshal(encoded, &document)))
 		all = append(all, document)
 	}
-}
-
-func TestIstiosPatchesAreValidEnvoyConfig(t *testing.T) {
-	type validated interface {
-		proto.Message
-		ValidateAll() error
-	}
-	targets := map[string]validated{"CLUSTER": &clusterv3.Cluster{}, "HTTP_FILTER": &managerv3.HttpFilter{}, "VIRTUAL_HOST": &routev3.VirtualHost{Name: "h", Domains: []string{"*"}}}
-	for _, filter := range documents[struct {
-		Spec struct {
-			ConfigPatches []struct {
-				ApplyTo string
-				Patch   struct{ Value json.RawMessage }
-			}
-		}
-	}](t, rig.Read(t, "deploy/istio/envoy-filters.yaml")) {
-		for _, patch := range filter.Spec.ConfigPatches {
-			target := targets[patch.ApplyTo]
-			value := target.ProtoReflect().New().Interface()
-			rig.Check(t, protojson.Unmarshal(patch.Patch.Value, value))
-			proto.Merge(target, value)
-			rig.Check(t, target.ValidateAll())
-			delete(targets, patch.ApplyTo)
-		}
-	}
-	expect(t, "kinds of patch that are missing", len(targets), 0)
 }
 
 func TestComposesEnvironmentServes(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package e2e tests the built binary with real Redis, Envoy, nginx, Helm and Chromium.
+// Package e2e tests the built binary with real Redis, gateways, Helm and Chromium.
 package e2e
 
 import (
@@ -32,11 +32,16 @@ var (
 func TestMain(m *testing.M) {
 	rig.TestMain(m, func(t rig.T) {
 		var flags []string
-		if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if builtWithRace() {
 			flags = []string{"-race"}
 		}
 		binary, cluster = rig.Build(t, t.TempDir(), flags...), rig.StartCluster(t)
 	})
+}
+
+func builtWithRace() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // forever is a period that no test sees the end of.
@@ -114,7 +119,12 @@ func expect[V comparable](t *testing.T, what string, got, want V) {
 }
 
 // visitor comes from an address that is no trusted proxy's.
-var visitor = &http.Client{Transport: &http.Transport{DialContext: (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).DialContext}}
+var visitor = clientAt("127.0.0.2")
+
+func clientAt(address string) *http.Client {
+	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(address)}}
+	return &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}
+}
 
 type answer struct {
 	code   int // 0 if there was no answer
@@ -124,6 +134,10 @@ type answer struct {
 
 // fetch sends a GET, or a POST if there is a body. headers are names and values in turn.
 func fetch(t *testing.T, url, body string, headers ...string) answer {
+	return fetchAs(t, visitor, url, body, headers...)
+}
+
+func fetchAs(t *testing.T, client *http.Client, url, body string, headers ...string) answer {
 	method := http.MethodGet
 	if body != "" {
 		method = http.MethodPost
@@ -131,9 +145,9 @@ func fetch(t *testing.T, url, body string, headers ...string) answer {
 	request, err := http.NewRequestWithContext(t.Context(), method, "http://"+url, strings.NewReader(body))
 	rig.Check(t, err)
 	for pair := range slices.Chunk(headers, 2) {
-		request.Header.Set(pair[0], pair[1])
+		request.Header.Add(pair[0], pair[1])
 	}
-	response, err := visitor.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return answer{body: err.Error()}
 	}
