@@ -213,6 +213,7 @@ func TestNoGatewayLetsAnOddRequestPastALimit(t *testing.T) {
 			{"Connection", "Upgrade", "Upgrade", "websocket", "Sec-WebSocket-Key", "c2l4dGVlbiBieXRlcyBvaw=="},
 			{"Expect", "100-continue"},
 			{"Te", "trailers"},
+			{"Baggage", strings.Repeat("a=b,", 200)},
 		} {
 			status := fetch(t, front+"/closed", "", g.loggedIn(headers...)...).code
 			// Envoy refuses an upgrade that it has not been told to allow.
