@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -13,7 +14,10 @@ import (
 func replayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "replay ACCESS_LOG --rules NEW", Short: "Run an access log through rules, to see whom they would deny", Args: takes(1, 1),
-		Long: "Run an Envoy or nginx access log (text or JSON lines, plain or gzip; - for standard input)\nthrough rules, on the log's own clock, to see whom they would deny.",
+		Long: "Run an access log (- for standard input) through rules, on the log's own clock, to see\n" +
+			"whom they would deny.\n\n" +
+			"It reads the default formats of Envoy, Envoy Gateway, Istio, nginx, ingress-nginx, Apache,\n" +
+			"Traefik, Caddy and ALB: plain or gzip, and as kubectl, containerd, Docker or Compose save them.",
 	}
 	flags := addRuleFlags(command, "")
 	against := command.Flags().String("against", "", "the present rule `file` or folder, to compare with")
@@ -46,10 +50,7 @@ func replayCommand() *cobra.Command {
 		} else {
 			report.Print(command.OutOrStdout())
 		}
-		if err == nil && report.Lines == report.Unreadable {
-			return errors.New("no line of the log could be read")
-		}
-		return err
+		return cmp.Or(err, report.Failure)
 	}
 	return command
 }

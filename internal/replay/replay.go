@@ -2,37 +2,32 @@
 package replay
 
 import (
-	"bufio"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
-	"slices"
-	"strings"
+	"net/http"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/offline"
+	"github.com/ratelimitd/ratelimitd/internal/replay/accesslog"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
 )
 
-const (
-	maxLineLength = 1 << 20
-	shownBadLines = 5
-)
+// progressStep is how many lines are read between two calls of Options.Progress.
+const progressStep = 4096
 
 // Options says what to try.
 type Options struct {
 	Rules, Against *rules.Set // Against may be nil
 	Domain         string
 	Progress       func(lines int)
+
+	// sortedBytes is less than the default in tests.
+	sortedBytes int
 }
 
 // trial is one set of rules under way.
@@ -42,21 +37,40 @@ type trial struct {
 	limiter *limiter.Limiter
 	verdict limiter.Verdict
 	tally   tally
+	gaps    *gaps
 }
 
-func newTrial(set *rules.Set, options Options, clock func() time.Time) (*trial, error) {
-	domain, err := set.Choose(options.Domain)
-	if err != nil {
-		return nil, err
+// newTrials has the trial of Rules first. Rules without an http section borrow that of the other set.
+func newTrials(options Options, clock func() time.Time) ([]*trial, error) {
+	sets := []*rules.Set{options.Rules}
+	if options.Against != nil {
+		sets = append(sets, options.Against)
 	}
-	t := &trial{domain: domain, mapping: domain.HTTP, tally: newTally(domain)}
-	t.limiter = offline.Limiter(set, clock)
-	return t, nil
+	var trials []*trial
+	var written *rules.Mapping
+	for _, set := range sets {
+		domain, err := set.Choose(options.Domain)
+		if err != nil {
+			return nil, err
+		}
+		trials = append(trials, &trial{domain: domain, limiter: offline.Limiter(set, clock), tally: newTally(domain)})
+		written = cmp.Or(written, domain.HTTP)
+	}
+	for _, t := range trials {
+		t.mapping = cmp.Or(t.domain.HTTP, written, t.domain.GuessMapping())
+		if t.mapping == nil {
+			return nil, fmt.Errorf("domain %s needs an http section that says how a request becomes descriptors", t.domain.Name)
+		}
+		t.gaps = newGaps(t.mapping)
+	}
+	return trials, nil
 }
 
 func (t *trial) allows(ctx context.Context, request *rules.Request) (bool, error) {
 	call := limiter.NewCall(t.domain.Name, t.mapping.Descriptors(request)...)
-	if call.ReturnDelay = true; len(call.Items) == 0 {
+	call.ReturnDelay = true
+	t.gaps.add(request, len(call.Items) > 0)
+	if len(call.Items) == 0 {
 		t.tally.unlimited++
 		return true, nil
 	}
@@ -67,84 +81,78 @@ func (t *trial) allows(ctx context.Context, request *rules.Request) (bool, error
 	return t.verdict.Allowed, nil
 }
 
-// Run streams the log. Its memory grows with the log's clients, not with its lines.
+func (t *trial) summary() *Summary {
+	summary := t.tally.summary()
+	summary.Missing = t.gaps.missing()
+	return summary
+}
+
+// Run streams the log. Past the calls that it holds to sort them, its memory grows with the log's clients, not with its lines.
 func Run(ctx context.Context, log io.Reader, options Options) (*Report, error) {
-	var p *parser
-	var trials []*trial
-	var headers []string
-	var written *rules.Mapping
-	for _, set := range slices.DeleteFunc([]*rules.Set{options.Rules, options.Against}, func(s *rules.Set) bool { return s == nil }) {
-		t, err := newTrial(set, options, func() time.Time { return p.at })
-		if err != nil {
-			return nil, err
-		}
-		trials, written = append(trials, t), cmp.Or(written, t.mapping)
+	var now time.Time
+	trials, err := newTrials(options, func() time.Time { return now })
+	if err != nil {
+		return nil, err
 	}
+	var headers []string
 	for _, t := range trials {
-		if t.mapping = cmp.Or(t.mapping, written, t.domain.GuessMapping()); t.mapping == nil {
-			return nil, fmt.Errorf("domain %s needs an http section that says how a request becomes descriptors", t.domain.Name)
-		}
 		headers = append(headers, t.mapping.Headers...)
 	}
-	p = newParser(headers)
 
 	report := &Report{}
-	var readErr error
-	for number, line := range lines(log, &readErr) {
-		if report.Lines++; report.Lines%4096 == 0 {
-			options.Progress(report.Lines)
-		}
-		if err := p.parse(line); err != nil {
-			if report.Unreadable++; report.Unreadable <= shownBadLines {
-				// The start of a line is enough to know it by, and is cut before any query string.
-				start, _, _ := strings.Cut(line[:min(len(line), 48)], "?")
-				report.BadLines = append(report.BadLines, BadLine{number, err.Error(), descriptor.Printable(start)})
-			}
-			continue
-		}
+	reader := accesslog.NewReader(log, headers)
+	order := sorter{maxBytes: cmp.Or(options.sortedBytes, sortedBytes)}
+	request := rules.Request{Header: http.Header{}}
+	for c := range order.sorted(readCalls(reader, report, options.Progress)) {
+		now = c.At
+		c.copyTo(&request)
 		var allowed [2]bool
 		for i, t := range trials {
-			var err error
-			if allowed[i], err = t.allows(ctx, &p.request); err != nil {
+			allowed[i], err = t.allows(ctx, &request)
+			if err != nil {
 				return nil, err
 			}
 		}
-		report.note(p.at, allowed[0], allowed[len(trials)-1])
+		report.note(now, allowed[0], allowed[len(trials)-1])
 	}
-	if errors.Is(readErr, io.ErrUnexpectedEOF) {
-		report.CutShort = true
-	} else if readErr != nil {
-		return nil, fmt.Errorf("read the log: %w", readErr)
+	report.CutShort = errors.Is(reader.Err(), io.ErrUnexpectedEOF)
+	if reader.Err() != nil && !report.CutShort {
+		return nil, fmt.Errorf("read the log: %w", reader.Err())
 	}
-	if report.New = trials[0].tally.summary(); options.Against != nil {
-		report.Old = trials[1].tally.summary()
+
+	report.New = trials[0].summary()
+	report.Failure = cmp.Or(report.checkLines(), trials[0].gaps.check(), order.check())
+	if options.Against != nil {
+		report.Old = trials[1].summary()
+		report.Failure = cmp.Or(report.Failure, trials[1].gaps.check())
 	}
 	return report, nil
 }
 
-// lines yields the lines that are not blank, with their numbers. One that is too long is cut.
-func lines(log io.Reader, failure *error) iter.Seq2[int, string] {
-	return func(yield func(int, string) bool) {
-		raw := bufio.NewReader(log)
-		log = raw
-		if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
-			if log, *failure = gzip.NewReader(raw); *failure != nil {
+// readCalls yields the lines that can be read, and counts them and the others in the report.
+func readCalls(reader *accesslog.Reader, report *Report, progress func(lines int)) iter.Seq[*call] {
+	return func(yield func(*call) bool) {
+		for line := range reader.Lines() {
+			report.Lines++
+			if report.Lines%progressStep == 0 {
+				progress(report.Lines)
+			}
+			if line.Err != nil {
+				report.noteUnreadable(line)
+			} else if !yield(&call{Entry: line.Entry, line: line.Number}) {
 				return
 			}
 		}
-		reader := bufio.NewReaderSize(transform.NewReader(log, unicode.BOMOverride(transform.Nop)), maxLineLength)
-		for number := 1; ; number++ {
-			read, err := reader.ReadSlice('\n')
-			line := strings.TrimSpace(string(read))
-			for errors.Is(err, bufio.ErrBufferFull) {
-				_, err = reader.ReadSlice('\n')
-			}
-			if err != nil && !errors.Is(err, io.EOF) {
-				*failure = err
-			}
-			if line != "" && !yield(number, line) || err != nil {
-				return
-			}
-		}
+	}
+}
+
+// copyTo reuses the request's map of headers.
+func (c *call) copyTo(request *rules.Request) {
+	request.Peer = c.Peer
+	request.Method = c.Method
+	request.URI = c.URI
+	clear(request.Header)
+	for _, header := range c.Headers {
+		request.Header[header.Name] = []string{header.Value}
 	}
 }

@@ -1,9 +1,20 @@
 package replay
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/replay/accesslog"
+)
+
+const (
+	shownBadLines = 5
+	// shownLength is enough to know a line by.
+	shownLength = 48
 )
 
 // Report is what a replay found.
@@ -19,6 +30,10 @@ type Report struct {
 	// Calls on which the two sets of rules differ.
 	NewlyDenied  int `json:"newly_denied"`
 	NewlyAllowed int `json:"newly_allowed"`
+	// Failure says why the log does not suit the rules, so that the figures must not be relied on.
+	Failure error `json:"-"`
+
+	linesWithoutTime, linesWithoutPath int
 }
 
 // BadLine is a line that could not be read.
@@ -33,6 +48,15 @@ type Summary struct {
 	Denied    int           `json:"denied"`
 	Unlimited int           `json:"unlimited"` // calls that no limit applied to
 	Rules     []RuleSummary `json:"rules"`
+	Missing   []Missing     `json:"missing,omitempty"`
+}
+
+// Missing is a field that the rules use and most calls lack.
+type Missing struct {
+	Field string `json:"field"`
+	Calls int    `json:"calls"`
+
+	inEveryRequest bool
 }
 
 // RuleSummary is what one limit did. Over counts denials, or what a shadow or soft limit would deny.
@@ -72,6 +96,38 @@ func (r *Report) note(at time.Time, allowedNow, allowedBefore bool) {
 	}
 }
 
+func (r *Report) noteUnreadable(line accesslog.Line) {
+	r.Unreadable++
+	switch {
+	case errors.Is(line.Err, accesslog.ErrNoTime):
+		r.linesWithoutTime++
+	case errors.Is(line.Err, accesslog.ErrNoPath):
+		r.linesWithoutPath++
+	}
+	if r.Unreadable <= shownBadLines {
+		// A query string may hold a secret.
+		start, _, _ := strings.Cut(line.Text[:min(len(line.Text), shownLength)], "?")
+		r.BadLines = append(r.BadLines, BadLine{line.Number, line.Err.Error(), descriptor.Printable(start)})
+	}
+}
+
+// checkLines fails if most requests could not be replayed. A container's other output does not count against it.
+func (r *Report) checkLines() error {
+	calls := r.Lines - r.Unreadable
+	requests := calls + r.linesWithoutTime + r.linesWithoutPath
+	switch {
+	case calls*2 < requests && r.linesWithoutTime > r.linesWithoutPath:
+		return fmt.Errorf("%s requests lack a time with its zone; in JSON, name it start_time or time_local", share(r.linesWithoutTime, requests))
+	case calls*2 < requests:
+		return fmt.Errorf("%s requests lack the path; in JSON, name it path or request_uri", share(r.linesWithoutPath, requests))
+	case r.Lines == 0:
+		return errors.New("the log is empty")
+	case calls == 0:
+		return errors.New("no line of the log could be read")
+	}
+	return nil
+}
+
 func share(part, whole int) string {
 	return fmt.Sprintf("%d of %d (%.2f%%)", part, whole, 100*float64(part)/float64(max(1, whole)))
 }
@@ -103,6 +159,9 @@ func (r *Report) Print(w io.Writer) {
 
 func (s *Summary) print(w io.Writer, title string, calls int) {
 	fmt.Fprintf(w, "\n%s deny %s calls. No limit applies to %d.\n", title, share(s.Denied, calls), s.Unlimited)
+	for _, m := range s.Missing {
+		fmt.Fprintf(w, "%s calls lack %s, which these rules use.\n", share(m.Calls, calls), m.Field)
+	}
 	idle := 0
 	for _, r := range s.Rules {
 		if r.Calls == 0 {
@@ -120,6 +179,6 @@ func (s *Summary) print(w io.Writer, title string, calls int) {
 		}
 	}
 	if idle > 0 {
-		fmt.Fprintf(w, "\n%d of %d limits met no call. If that surprises you, check that the log holds the headers that they need.\n", idle, len(s.Rules))
+		fmt.Fprintf(w, "\n%d of %d limits met no call.\n", idle, len(s.Rules))
 	}
 }
