@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -45,6 +46,27 @@ func TestAnExportThatNamesARemovedPlanImportsTheRest(t *testing.T) {
 	cli(t, to, "export", 0, "exported 0 records")
 	cli(t, to, "import "+file, 1, named, "imported 2 records", "left out 1 record")
 	expect(t, "what was imported", sortedLines(cli(t, to, "export", 0)), sortedLines(lines[0]+lines[1]+lines[3]))
+}
+
+func TestAnExportLosesOnlyThePartsThatTheRulesHaveNoPlaceFor(t *testing.T) {
+	t.Parallel()
+	const (
+		header = `{"ratelimitd_export":1}` + "\n"
+		acme   = `{"domain":"d","entries":[{"key":"account","value":"acme"}],"plan":"pro","overrides":[%s{"limit":"3650_days","amount":"7"}]}` + "\n"
+		globex = `{"domain":"d","entries":[{"key":"account","value":"globex"}],%s"anchor_day":15}` + "\n"
+		nobody = `{"domain":"d","entries":[{"key":"account"}],"plan":"pro"}` + "\n"
+	)
+	records := fmt.Sprintf(acme, `{"limit":"hour","amount":"5"},`) + fmt.Sprintf(globex, `"plan":"gold",`)
+	for _, flags := range []string{"", "--merge "} {
+		d := serve(t, "--rules", rulesFile(t, tiers))
+		cli(t, d, "import "+flags+rig.Write(t, "mine.jsonl", records), 2, "nothing was imported")
+		cli(t, d, "import "+flags+rig.Write(t, "export.jsonl", header+records+nobody), 1,
+			`export.jsonl:2: left out the override of "hour": there is no limit "hour"`,
+			`export.jsonl:3: left out the plan: there is no plan "gold"`,
+			"export.jsonl:4: the account is missing",
+			"imported 2 records", "left out 1 record, 1 plan, 1 override")
+		expect(t, "what was imported", sortedLines(cli(t, d, "export", 0)), sortedLines(header+fmt.Sprintf(acme, "")+fmt.Sprintf(globex, "")))
+	}
 }
 
 func TestAnUnreadableRecordIsNamedAndTheRestAreListed(t *testing.T) {

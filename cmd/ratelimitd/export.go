@@ -15,9 +15,9 @@ import (
 const exportHeader = `{"ratelimitd_export":1}`
 
 // identity is the same for two records of one descriptor, whether they hold values or digests.
-func identity(record *pb.Record) descriptor.Digest {
-	parts := []string{record.GetDomain()}
-	for _, entry := range record.GetEntries() {
+func identity(domain string, entries []*pb.Entry) descriptor.Digest {
+	parts := []string{domain}
+	for _, entry := range entries {
 		if parts = append(parts, entry.GetDigest()); entry.GetDigest() == "" {
 			parts[len(parts)-1] = descriptor.Entry{Key: entry.GetKey(), Value: entry.GetValue()}.Digest().String()
 		}
@@ -34,7 +34,7 @@ func exportCommand() *cobra.Command {
 		written := map[descriptor.Digest]bool{} // Redis's SCAN may return a key twice
 		err := r.eachRecord(command, append(args, "")[0], pb.Holding_HOLDING_UNSPECIFIED, func(record *pb.Record) {
 			record.Ban, record.TopUps, record.PlanUnknown = nil, nil, false
-			if id := identity(record); !written[id] && (record.GetPlan() != "" || record.GetAnchorDay() != 0 || record.GetOverrides() != nil) {
+			if id := identity(record.GetDomain(), record.GetEntries()); !written[id] && (record.GetPlan() != "" || record.GetAnchorDay() != 0 || record.GetOverrides() != nil) {
 				written[id] = true
 				fmt.Fprintln(out, jsonLine(record, false))
 				progress.show(len(written))

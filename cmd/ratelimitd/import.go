@@ -1,175 +1,123 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1"
-	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 )
 
-const shownImportProblems = 20
-
-// importLine keeps a record as text, which is a fraction of its decoded size.
-type importLine struct {
-	number int
-	text   []byte
-}
-
-// importing is one run of the import command.
+// importing is one run of the import command. It checks the whole file, and then writes it.
 type importing struct {
 	command *cobra.Command
 	remote  *remote
 	path    string
-
-	lines    []importLine
-	isExport bool
-	problems int
-	// refused has the numbers of the lines that the daemon's rules have no place for.
-	refused map[int]bool
+	merge   bool
 }
 
 func importCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "import FILE", Short: "Load plans and overrides from an export", Args: takes(1, 1),
-		Long: "Load plans and overrides from an export (- for standard input). The whole file is\n" +
-			"checked before anything is written, and importing it again is harmless.\n\n" +
-			"Of an export, the records that the rules no longer have a place for are named and\n" +
-			"left out, and the exit code is 1. Any other file is imported whole or not at all.",
+		Use: "import FILE", Short: "Load plans and overrides from an export, CSV or JSON", Args: takes(1, 1),
+		Long: "Load plans and overrides from an export, from JSON, or from CSV with columns such as\n" +
+			"domain,account,plan,anchor_day (- for standard input). The whole file is checked before\n" +
+			"anything is written, and importing it again is harmless.\n\n" +
+			"A line replaces its descriptor's plan, anchor day and overrides, so what it lacks is\n" +
+			"removed. With --merge, that is kept.\n\n" +
+			"Of an export, whatever the rules no longer have a place for is named and left out, and\n" +
+			"the exit code is 1. Any other file is refused whole if one line is wrong.",
 	}
-	r := addAdminFlags(command)
+	run := importing{command: command, remote: addAdminFlags(command)}
+	command.Flags().BoolVar(&run.merge, "merge", false, "change only the fields that a line has")
 	dryRun := command.Flags().Bool("dry-run", false, "only check the file")
-	command.RunE = func(command *cobra.Command, args []string) error {
-		run := importing{command: command, remote: r, path: args[0], refused: map[int]bool{}}
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		run.path = args[0]
 		return run.run(*dryRun)
 	}
 	return command
 }
 
 func (i *importing) run(dryRun bool) error {
-	if err := i.read(); err != nil {
+	file, err := i.check()
+	if err != nil {
+		return fmt.Errorf("%s; nothing was imported", status.Convert(err).Message())
+	}
+	if dryRun {
+		i.command.Println("would import", count(file.records, "record"))
+	} else if err := i.write(file); err != nil {
 		return err
 	}
-	// An export was right when it was made, and must not be lost to a plan that has since been removed.
-	mayLeaveOut := i.isExport && i.problems == 0
-	if err := i.send(true); err != nil {
-		return err
-	}
-	if i.problems > 0 && !mayLeaveOut {
-		return fmt.Errorf("%s; nothing was imported", count(i.problems, "problem"))
-	}
-	i.lines = slices.DeleteFunc(i.lines, func(line importLine) bool { return i.refused[line.number] })
-	leftOut := i.problems
-
-	done := "would import"
-	if !dryRun {
-		done = "imported"
-		if err := i.send(false); err != nil || i.problems > leftOut {
-			return errors.Join(err, errors.New("the import stopped part of the way; it is safe to run it again"))
-		}
-	}
-	i.command.Println(done, count(len(i.lines), "record"))
-	if leftOut > 0 {
-		i.command.PrintErrln("left out", count(leftOut, "record"))
+	if leftOut := file.leftOut.String(); leftOut != "" {
+		i.command.PrintErrln("left out", leftOut)
 		return errNo
 	}
 	return nil
 }
 
-// report names every problem of an export, since those records are left out, and the first few of any other file.
-func (i *importing) report(line int, problem string) {
-	i.problems++
-	if i.isExport || i.problems <= shownImportProblems {
-		i.command.PrintErrf("%s:%d: %s\n", i.path, line, problem)
+// send asks the daemon to check or to write some records.
+func (i *importing) send(changes []*pb.RecordChange, validateOnly bool) (*pb.ImportRecordsResponse, error) {
+	request := &pb.ImportRecordsRequest{ValidateOnly: validateOnly}
+	if i.merge {
+		request.Merge = changes
+	} else {
+		for _, change := range changes {
+			request.Records = append(request.Records, &pb.Record{
+				Domain: change.GetDomain(), Entries: change.GetEntries(),
+				Plan: change.GetPlan(), AnchorDay: change.GetAnchorDay(), Overrides: change.GetOverrides(),
+			})
+		}
 	}
+	return call(i.command, i.remote, pb.AdminServiceClient.ImportRecords, request)
 }
 
-func (i *importing) read() error {
-	file, err := open(i.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return err
-	}
-	firstLineOf := map[descriptor.Digest]int{}
-	number := 0
-	for text := range bytes.Lines(data) {
-		number++
-		if len(bytes.TrimSpace(text)) == 0 {
-			continue
-		}
-		var record pb.Record
-		if problem := protojson.Unmarshal(text, &record); problem != nil {
-			if err := i.readHeader(number, text, problem); err != nil {
-				return err
-			}
-			continue
-		}
-		id := identity(&record)
-		if first, isRepeated := firstLineOf[id]; isRepeated {
-			i.report(number, fmt.Sprintf("line %d has the same descriptor; keep one", first))
-		}
-		firstLineOf[id] = number
-		i.lines = append(i.lines, importLine{number, text})
-	}
-	return nil
-}
-
-// readHeader takes a line that is not a record, for the given reason.
-func (i *importing) readHeader(number int, text []byte, reason error) error {
-	var header struct {
-		Version int `json:"ratelimitd_export"`
-	}
-	switch {
-	case json.Unmarshal(text, &header) != nil || header.Version == 0:
-		i.report(number, "each line must be one record in JSON: "+reason.Error())
-	case header.Version != 1:
-		return fmt.Errorf("%s is an export of format %d, which needs a later ratelimitd", i.path, header.Version)
-	default:
-		i.isExport = true
-	}
-	return nil
-}
-
-func (i *importing) send(validateOnly bool) error {
+func (i *importing) write(file *checkedFile) error {
 	progress := newProgress(i.command, "records imported")
-	if validateOnly {
-		progress.what = "records checked"
-	}
-	defer progress.end()
-	done := 0
-	for batch := range slices.Chunk(i.lines, pageSize) {
-		request := &pb.ImportRecordsRequest{ValidateOnly: validateOnly}
-		for _, line := range batch {
-			record := new(pb.Record)
-			if err := protojson.Unmarshal(line.text, record); err != nil {
-				return err
-			}
-			request.Records = append(request.Records, record)
-		}
-		answer, err := call(i.command, i.remote, pb.AdminServiceClient.ImportRecords, request)
+	done, changed := 0, 0
+	for _, batch := range file.batches {
+		answer, err := i.writeBatch(batch)
 		if err != nil {
-			return err
+			progress.end()
+			return stoppedImport(done, batch.firstLine, err)
 		}
-		for _, problem := range answer.GetProblems() {
-			number := batch[problem.GetIndex()].number
-			i.refused[number] = true
-			i.report(number, problem.GetMessage())
-		}
-		done += len(batch)
+		done += batch.records
+		changed += int(answer.GetChanged())
 		progress.show(done)
 	}
+	progress.end()
+	if i.merge {
+		i.command.Printf("imported %s: %d changed, %d unchanged\n", count(done, "record"), changed, done-changed)
+	} else {
+		i.command.Println("imported", count(done, "record"))
+	}
 	return nil
+}
+
+func (i *importing) writeBatch(batch checkedBatch) (*pb.ImportRecordsResponse, error) {
+	var kept pb.ImportRecordsRequest
+	if err := proto.Unmarshal(batch.encoded, &kept); err != nil {
+		return nil, err
+	}
+	answer, err := i.send(kept.GetMerge(), false)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(answer.GetProblems()) > 0:
+		return nil, fmt.Errorf("the rules have changed since the file was checked: %s", answer.GetProblems()[0].GetMessage())
+	case i.merge && int(answer.GetChanged()+answer.GetUnchanged()) != batch.records:
+		// The previous release ignores the field, and so writes nothing.
+		return nil, errors.New("the daemon is too old for --merge; upgrade it")
+	}
+	return answer, nil
+}
+
+// stoppedImport claims only what is known. The cause says what became of the records that were being written.
+func stoppedImport(done, line int, cause error) error {
+	message := status.Convert(cause).Message()
+	if done > 0 {
+		message = fmt.Sprintf("imported the %s before line %d\nfrom that line on: %s", count(done, "record"), line, message)
+	}
+	return fmt.Errorf("%s\nit is safe to run the import again", message)
 }

@@ -1,8 +1,10 @@
 package accounts
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/invalid"
@@ -10,31 +12,42 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
-// Imported replaces a descriptor's plan, anchor day and overrides.
+// Imported is a descriptor's plan, anchor day and overrides as an operator's file has them.
 type Imported struct {
 	Subject   descriptor.Subject
 	Plan      string
 	AnchorDay int
-	Overrides []Size
+	// RemovesAnchorDay tells a merge that an AnchorDay of 0 was given, and not left out.
+	RemovesAnchorDay bool
+	Overrides        []Size
 }
 
-// CheckImport returns the edit that Import takes. An override need not be in the
-// account's present plan, since one that was set before a change of plan is not.
+// Part is a part of a record that can be refused on its own.
+type Part uint8
+
+// The parts.
+const (
+	PlanPart Part = iota + 1
+	AnchorDayPart
+	OverridePart
+)
+
+// Refusal is a part of a record that the rules have no place for.
+type Refusal struct {
+	Part Part
+	// Override is the position of an OverridePart in the record.
+	Override int
+	Reason   error
+}
+
+// Refusals is the error for a record whose other parts could be imported.
+type Refusals []Refusal
+
+func (r Refusals) Error() string { return r[0].Reason.Error() }
+
+// CheckImport returns the edit that Import takes, which replaces the plan, the anchor day and the overrides.
 func (a *Accounts) CheckImport(ctx context.Context, record Imported) (store.Edit, error) {
-	t, err := a.find(record.Subject)
-	if err != nil {
-		return store.Edit{}, err
-	}
-	switch {
-	case record.Plan != "" || record.AnchorDay != 0:
-		err = t.checkAccountTerms(record.Plan, record.AnchorDay)
-	case len(record.Overrides) == 0:
-		err = invalid.Error("the record has no plan, anchor_day or overrides")
-	}
-	if err != nil {
-		return store.Edit{}, err
-	}
-	overrides, err := a.checkOverrides(ctx, record)
+	t, overrides, err := a.checkImported(ctx, record)
 	if err != nil {
 		return store.Edit{}, err
 	}
@@ -46,41 +59,94 @@ func (a *Accounts) CheckImport(ctx context.Context, record Imported) (store.Edit
 	}}, nil
 }
 
-func (a *Accounts) checkOverrides(ctx context.Context, record Imported) (overrides []store.Override, err error) {
-	if len(record.Overrides) == 0 {
-		return nil, nil
-	}
-	t, err := a.findLimited(record.Subject)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.checkReachable(ctx, t); err != nil {
-		return nil, err
-	}
-	for _, size := range record.Overrides {
-		picked, err := t.pick(size.Limit)
-		if err != nil {
-			return nil, err
-		}
-		// The size need only suit one of the limits that go by that name. Those of the record's plan come first.
-		inPlan := filter(picked.limits, func(limit *rules.Limit) bool { return limit.Plan == record.Plan })
-		var override store.Override
-		for _, limit := range slices.Concat(inPlan, picked.limits) {
-			override, err = newOverride(picked.refTo(limit), limit, size)
-			if err == nil {
-				break
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
-		overrides = withOverride(overrides, override)
-	}
-	return overrides, nil
-}
-
 // Import makes the edits. After an error some may have been made, and it is safe to make them all again.
 func (a *Accounts) Import(ctx context.Context, edits []store.Edit) error {
 	_, err := a.update(ctx, edits...)
 	return err
+}
+
+func (a *Accounts) checkImported(ctx context.Context, record Imported) (*target, []store.Override, error) {
+	t, err := a.find(record.Subject)
+	if err != nil {
+		return nil, nil, err
+	}
+	if lacksAccountID(t.domain, record.Subject) {
+		return nil, nil, invalid.Errorf("the %s is missing", t.domain.PlanBy)
+	}
+	hasAnchorDay := record.AnchorDay != 0 || record.RemovesAnchorDay
+	if record.Plan == "" && !hasAnchorDay && len(record.Overrides) == 0 {
+		return nil, nil, invalid.Error("the record has no plan, anchor_day or overrides")
+	}
+
+	var refusals Refusals
+	if record.Plan != "" {
+		if err := cmp.Or(t.checkAccountTerms(record.Plan, 0), a.checkOneAccount(ctx, t)); err != nil {
+			refusals = append(refusals, Refusal{Part: PlanPart, Reason: err})
+		}
+	}
+	if hasAnchorDay {
+		if err := cmp.Or(t.checkAccountTerms("", record.AnchorDay), a.checkOneAccount(ctx, t)); err != nil {
+			refusals = append(refusals, Refusal{Part: AnchorDayPart, Reason: err})
+		}
+	}
+	var overrides []store.Override
+	for i, size := range record.Overrides {
+		override, err := a.checkOverride(ctx, record, size)
+		if err != nil {
+			refusals = append(refusals, Refusal{Part: OverridePart, Override: i, Reason: err})
+			continue
+		}
+		overrides = withOverride(overrides, override)
+	}
+	if refusals != nil {
+		return nil, nil, refusals
+	}
+	return t, overrides, nil
+}
+
+func lacksAccountID(domain *rules.Domain, subject descriptor.Subject) bool {
+	return slices.ContainsFunc(subject.Entries, func(entry descriptor.StoredEntry) bool {
+		if entry.IsDigest() {
+			return entry.Digest == descriptor.Entry{Key: domain.PlanBy}.Digest()
+		}
+		return entry.Key == domain.PlanBy && strings.TrimSpace(entry.Value) == ""
+	})
+}
+
+// checkOneAccount refuses a pattern. A client can choose a name with a "*" in it, so one that has usage is taken as it is.
+func (a *Accounts) checkOneAccount(ctx context.Context, t *target) error {
+	name := t.asked[0].Value
+	isOfRule := t.node != nil && t.node.IsWildcard() && name == t.node.Value
+	if strings.Trim(name, "*") == name && !isOfRule {
+		return nil
+	}
+	if t.node != nil && !t.node.SharesThreshold && a.hasUsage(ctx, t) {
+		return nil
+	}
+	return invalid.Errorf("a plan belongs to one %s, and here * would match only itself; name each one, or change default_plan", t.domain.PlanBy)
+}
+
+// checkOverride does not ask that the limit be in the account's present
+// plan, since an override that was set before a change of plan is not.
+func (a *Accounts) checkOverride(ctx context.Context, record Imported, size Size) (override store.Override, err error) {
+	t, err := a.findLimited(record.Subject)
+	if err != nil {
+		return store.Override{}, err
+	}
+	if err := a.checkReachable(ctx, t); err != nil {
+		return store.Override{}, err
+	}
+	picked, err := t.pick(size.Limit)
+	if err != nil {
+		return store.Override{}, err
+	}
+	// The size need only suit one of the limits that go by that name. Those of the record's plan come first.
+	inPlan := filter(picked.limits, func(limit *rules.Limit) bool { return limit.Plan == record.Plan })
+	for _, limit := range slices.Concat(inPlan, picked.limits) {
+		override, err = newOverride(picked.refTo(limit), limit, size)
+		if err == nil {
+			break
+		}
+	}
+	return override, err
 }

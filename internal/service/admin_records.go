@@ -9,7 +9,6 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/accounts"
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/invalid"
-	"github.com/ratelimitd/ratelimitd/internal/store"
 )
 
 const (
@@ -120,31 +119,4 @@ func (a *Admin) ListRecords(ctx context.Context, r *pb.ListRecordsRequest) (*pb.
 		response.UnreadableKeys = append(response.UnreadableKeys, descriptor.Printable(key))
 	}
 	return response, nil
-}
-
-// ImportRecords implements AdminService.
-func (a *Admin) ImportRecords(ctx context.Context, r *pb.ImportRecordsRequest) (*pb.ImportRecordsResponse, error) {
-	response := &pb.ImportRecordsResponse{}
-	var edits []store.Edit
-	for i, message := range r.GetRecords() {
-		edit, err := a.checkImport(ctx, message)
-		if err != nil {
-			response.Problems = append(response.Problems, &pb.ImportProblem{Index: uint32(i), Message: err.Error()})
-		}
-		edits = append(edits, edit)
-	}
-	if r.GetValidateOnly() || response.Problems != nil {
-		return response, nil
-	}
-	err := a.Accounts.Import(ctx, edits)
-	a.log(ctx, "import", slog.Int("records", len(edits)), slog.Bool("complete", err == nil))
-	return response, asStatus(err)
-}
-
-func (a *Admin) checkImport(ctx context.Context, message *pb.Record) (store.Edit, error) {
-	record, err := importedOf(message)
-	if err != nil {
-		return store.Edit{}, err
-	}
-	return a.Accounts.CheckImport(ctx, record)
 }

@@ -76,6 +76,59 @@ func (Holding) EnumDescriptor() ([]byte, []int) {
 	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
+type RecordPart int32
+
+const (
+	// The record as a whole.
+	RecordPart_RECORD_PART_UNSPECIFIED RecordPart = 0
+	RecordPart_RECORD_PART_PLAN        RecordPart = 1
+	RecordPart_RECORD_PART_ANCHOR_DAY  RecordPart = 2
+	RecordPart_RECORD_PART_OVERRIDE    RecordPart = 3
+)
+
+// Enum value maps for RecordPart.
+var (
+	RecordPart_name = map[int32]string{
+		0: "RECORD_PART_UNSPECIFIED",
+		1: "RECORD_PART_PLAN",
+		2: "RECORD_PART_ANCHOR_DAY",
+		3: "RECORD_PART_OVERRIDE",
+	}
+	RecordPart_value = map[string]int32{
+		"RECORD_PART_UNSPECIFIED": 0,
+		"RECORD_PART_PLAN":        1,
+		"RECORD_PART_ANCHOR_DAY":  2,
+		"RECORD_PART_OVERRIDE":    3,
+	}
+)
+
+func (x RecordPart) Enum() *RecordPart {
+	p := new(RecordPart)
+	*p = x
+	return p
+}
+
+func (x RecordPart) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RecordPart) Descriptor() protoreflect.EnumDescriptor {
+	return file_ratelimitd_v1_admin_proto_enumTypes[1].Descriptor()
+}
+
+func (RecordPart) Type() protoreflect.EnumType {
+	return &file_ratelimitd_v1_admin_proto_enumTypes[1]
+}
+
+func (x RecordPart) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RecordPart.Descriptor instead.
+func (RecordPart) EnumDescriptor() ([]byte, []int) {
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
 // Record is what is stored about one descriptor.
 type Record struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1544,10 +1597,14 @@ func (x *ListRecordsResponse) GetUnreadableKeys() []string {
 	return nil
 }
 
+// A request has either records or merge.
 type ImportRecordsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Records       []*Record              `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
-	ValidateOnly  bool                   `protobuf:"varint,2,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each replaces its descriptor's plan, anchor day and overrides.
+	Records      []*Record `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	ValidateOnly bool      `protobuf:"varint,2,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// Each changes only the fields that it has.
+	Merge         []*RecordChange `protobuf:"bytes,3,rep,name=merge,proto3" json:"merge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1596,17 +1653,107 @@ func (x *ImportRecordsRequest) GetValidateOnly() bool {
 	return false
 }
 
+func (x *ImportRecordsRequest) GetMerge() []*RecordChange {
+	if x != nil {
+		return x.Merge
+	}
+	return nil
+}
+
+// RecordChange is some of a record's fields.
+type RecordChange struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Domain  string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	Entries []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Empty keeps the plan.
+	Plan string `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Leave it out to keep the anchor day; 0 removes it.
+	AnchorDay *uint32 `protobuf:"varint,4,opt,name=anchor_day,json=anchorDay,proto3,oneof" json:"anchor_day,omitempty"`
+	// The overrides of other limits are kept.
+	Overrides     []*Override `protobuf:"bytes,5,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordChange) Reset() {
+	*x = RecordChange{}
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordChange) ProtoMessage() {}
+
+func (x *RecordChange) ProtoReflect() protoreflect.Message {
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordChange.ProtoReflect.Descriptor instead.
+func (*RecordChange) Descriptor() ([]byte, []int) {
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RecordChange) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *RecordChange) GetEntries() []*Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *RecordChange) GetPlan() string {
+	if x != nil {
+		return x.Plan
+	}
+	return ""
+}
+
+func (x *RecordChange) GetAnchorDay() uint32 {
+	if x != nil && x.AnchorDay != nil {
+		return *x.AnchorDay
+	}
+	return 0
+}
+
+func (x *RecordChange) GetOverrides() []*Override {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
 type ImportRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If there are any, nothing was written.
-	Problems      []*ImportProblem `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	// If there are any, nothing was written. A record may have several.
+	Problems []*ImportProblem `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	// After a merge, how many records it changed, and how many it left as they were.
+	Changed       uint32 `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	Unchanged     uint32 `protobuf:"varint,3,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportRecordsResponse) Reset() {
 	*x = ImportRecordsResponse{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[26]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1765,7 @@ func (x *ImportRecordsResponse) String() string {
 func (*ImportRecordsResponse) ProtoMessage() {}
 
 func (x *ImportRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[26]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1778,7 @@ func (x *ImportRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ImportRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ImportRecordsResponse) GetProblems() []*ImportProblem {
@@ -1641,18 +1788,35 @@ func (x *ImportRecordsResponse) GetProblems() []*ImportProblem {
 	return nil
 }
 
+func (x *ImportRecordsResponse) GetChanged() uint32 {
+	if x != nil {
+		return x.Changed
+	}
+	return 0
+}
+
+func (x *ImportRecordsResponse) GetUnchanged() uint32 {
+	if x != nil {
+		return x.Unchanged
+	}
+	return 0
+}
+
 type ImportProblem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The record's position in the request, from 0.
-	Index         uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Index   uint32     `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Message string     `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Part    RecordPart `protobuf:"varint,3,opt,name=part,proto3,enum=ratelimitd.v1.RecordPart" json:"part,omitempty"`
+	// With RECORD_PART_OVERRIDE, the override's position in the record, from 0.
+	OverrideIndex uint32 `protobuf:"varint,4,opt,name=override_index,json=overrideIndex,proto3" json:"override_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportProblem) Reset() {
 	*x = ImportProblem{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[27]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1828,7 @@ func (x *ImportProblem) String() string {
 func (*ImportProblem) ProtoMessage() {}
 
 func (x *ImportProblem) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[27]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1841,7 @@ func (x *ImportProblem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportProblem.ProtoReflect.Descriptor instead.
 func (*ImportProblem) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ImportProblem) GetIndex() uint32 {
@@ -1694,6 +1858,153 @@ func (x *ImportProblem) GetMessage() string {
 	return ""
 }
 
+func (x *ImportProblem) GetPart() RecordPart {
+	if x != nil {
+		return x.Part
+	}
+	return RecordPart_RECORD_PART_UNSPECIFIED
+}
+
+func (x *ImportProblem) GetOverrideIndex() uint32 {
+	if x != nil {
+		return x.OverrideIndex
+	}
+	return 0
+}
+
+type ListDomainsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDomainsRequest) Reset() {
+	*x = ListDomainsRequest{}
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDomainsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDomainsRequest) ProtoMessage() {}
+
+func (x *ListDomainsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDomainsRequest.ProtoReflect.Descriptor instead.
+func (*ListDomainsRequest) Descriptor() ([]byte, []int) {
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+type ListDomainsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Domains       []*Domain              `protobuf:"bytes,1,rep,name=domains,proto3" json:"domains,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDomainsResponse) Reset() {
+	*x = ListDomainsResponse{}
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDomainsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDomainsResponse) ProtoMessage() {}
+
+func (x *ListDomainsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDomainsResponse.ProtoReflect.Descriptor instead.
+func (*ListDomainsResponse) Descriptor() ([]byte, []int) {
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListDomainsResponse) GetDomains() []*Domain {
+	if x != nil {
+		return x.Domains
+	}
+	return nil
+}
+
+type Domain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The key of the entry that a plan belongs to.
+	PlanKey       string `protobuf:"bytes,2,opt,name=plan_key,json=planKey,proto3" json:"plan_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Domain) Reset() {
+	*x = Domain{}
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Domain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Domain) ProtoMessage() {}
+
+func (x *Domain) ProtoReflect() protoreflect.Message {
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Domain.ProtoReflect.Descriptor instead.
+func (*Domain) Descriptor() ([]byte, []int) {
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Domain) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Domain) GetPlanKey() string {
+	if x != nil {
+		return x.PlanKey
+	}
+	return ""
+}
+
 type ListRulesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1702,7 +2013,7 @@ type ListRulesRequest struct {
 
 func (x *ListRulesRequest) Reset() {
 	*x = ListRulesRequest{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[28]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +2025,7 @@ func (x *ListRulesRequest) String() string {
 func (*ListRulesRequest) ProtoMessage() {}
 
 func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[28]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +2038,7 @@ func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesRequest.ProtoReflect.Descriptor instead.
 func (*ListRulesRequest) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 type ListRulesResponse struct {
@@ -1739,7 +2050,7 @@ type ListRulesResponse struct {
 
 func (x *ListRulesResponse) Reset() {
 	*x = ListRulesResponse{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[29]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +2062,7 @@ func (x *ListRulesResponse) String() string {
 func (*ListRulesResponse) ProtoMessage() {}
 
 func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[29]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +2075,7 @@ func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesResponse.ProtoReflect.Descriptor instead.
 func (*ListRulesResponse) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRulesResponse) GetRules() []*Rule {
@@ -1789,7 +2100,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[30]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +2112,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[30]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +2125,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Rule) GetDomain() string {
@@ -1869,7 +2180,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[31]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2192,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[31]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2205,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ExplainRequest) GetDomain() string {
@@ -1920,7 +2231,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[32]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2243,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ratelimitd_v1_admin_proto_msgTypes[32]
+	mi := &file_ratelimitd_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2256,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ratelimitd_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExplainResponse) GetLines() []string {
@@ -2057,15 +2368,34 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\x13ListRecordsResponse\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.ratelimitd.v1.RecordR\arecords\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12'\n" +
-	"\x0funreadable_keys\x18\x03 \x03(\tR\x0eunreadableKeys\"l\n" +
+	"\x0funreadable_keys\x18\x03 \x03(\tR\x0eunreadableKeys\"\x9f\x01\n" +
 	"\x14ImportRecordsRequest\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.ratelimitd.v1.RecordR\arecords\x12#\n" +
-	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\"Q\n" +
+	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\x121\n" +
+	"\x05merge\x18\x03 \x03(\v2\x1b.ratelimitd.v1.RecordChangeR\x05merge\"\xd4\x01\n" +
+	"\fRecordChange\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\x12.\n" +
+	"\aentries\x18\x02 \x03(\v2\x14.ratelimitd.v1.EntryR\aentries\x12\x12\n" +
+	"\x04plan\x18\x03 \x01(\tR\x04plan\x12\"\n" +
+	"\n" +
+	"anchor_day\x18\x04 \x01(\rH\x00R\tanchorDay\x88\x01\x01\x125\n" +
+	"\toverrides\x18\x05 \x03(\v2\x17.ratelimitd.v1.OverrideR\toverridesB\r\n" +
+	"\v_anchor_day\"\x89\x01\n" +
 	"\x15ImportRecordsResponse\x128\n" +
-	"\bproblems\x18\x01 \x03(\v2\x1c.ratelimitd.v1.ImportProblemR\bproblems\"?\n" +
+	"\bproblems\x18\x01 \x03(\v2\x1c.ratelimitd.v1.ImportProblemR\bproblems\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\rR\achanged\x12\x1c\n" +
+	"\tunchanged\x18\x03 \x01(\rR\tunchanged\"\x95\x01\n" +
 	"\rImportProblem\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x12\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12-\n" +
+	"\x04part\x18\x03 \x01(\x0e2\x19.ratelimitd.v1.RecordPartR\x04part\x12%\n" +
+	"\x0eoverride_index\x18\x04 \x01(\rR\roverrideIndex\"\x14\n" +
+	"\x12ListDomainsRequest\"F\n" +
+	"\x13ListDomainsResponse\x12/\n" +
+	"\adomains\x18\x01 \x03(\v2\x15.ratelimitd.v1.DomainR\adomains\"7\n" +
+	"\x06Domain\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bplan_key\x18\x02 \x01(\tR\aplanKey\"\x12\n" +
 	"\x10ListRulesRequest\">\n" +
 	"\x11ListRulesResponse\x12)\n" +
 	"\x05rules\x18\x01 \x03(\v2\x13.ratelimitd.v1.RuleR\x05rules\"\x8c\x01\n" +
@@ -2085,7 +2415,13 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\x13HOLDING_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fHOLDING_PLAN\x10\x01\x12\x14\n" +
 	"\x10HOLDING_OVERRIDE\x10\x02\x12\x0f\n" +
-	"\vHOLDING_BAN\x10\x032\xee\b\n" +
+	"\vHOLDING_BAN\x10\x03*u\n" +
+	"\n" +
+	"RecordPart\x12\x1b\n" +
+	"\x17RECORD_PART_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10RECORD_PART_PLAN\x10\x01\x12\x1a\n" +
+	"\x16RECORD_PART_ANCHOR_DAY\x10\x02\x12\x18\n" +
+	"\x14RECORD_PART_OVERRIDE\x10\x032\xc4\t\n" +
 	"\fAdminService\x12K\n" +
 	"\bGetUsage\x12\x1e.ratelimitd.v1.GetUsageRequest\x1a\x1f.ratelimitd.v1.GetUsageResponse\x12Q\n" +
 	"\n" +
@@ -2100,7 +2436,8 @@ const file_ratelimitd_v1_admin_proto_rawDesc = "" +
 	"\tGetRecord\x12\x1f.ratelimitd.v1.GetRecordRequest\x1a .ratelimitd.v1.GetRecordResponse\x12T\n" +
 	"\vListRecords\x12!.ratelimitd.v1.ListRecordsRequest\x1a\".ratelimitd.v1.ListRecordsResponse\x12Z\n" +
 	"\rImportRecords\x12#.ratelimitd.v1.ImportRecordsRequest\x1a$.ratelimitd.v1.ImportRecordsResponse\x12N\n" +
-	"\tListRules\x12\x1f.ratelimitd.v1.ListRulesRequest\x1a .ratelimitd.v1.ListRulesResponse\x12H\n" +
+	"\tListRules\x12\x1f.ratelimitd.v1.ListRulesRequest\x1a .ratelimitd.v1.ListRulesResponse\x12T\n" +
+	"\vListDomains\x12!.ratelimitd.v1.ListDomainsRequest\x1a\".ratelimitd.v1.ListDomainsResponse\x12H\n" +
 	"\aExplain\x12\x1d.ratelimitd.v1.ExplainRequest\x1a\x1e.ratelimitd.v1.ExplainResponseBAZ?github.com/ratelimitd/ratelimitd/gen/ratelimitd/v1;ratelimitdv1b\x06proto3"
 
 var (
@@ -2115,117 +2452,129 @@ func file_ratelimitd_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ratelimitd_v1_admin_proto_rawDescData
 }
 
-var file_ratelimitd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ratelimitd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_ratelimitd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_ratelimitd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_ratelimitd_v1_admin_proto_goTypes = []any{
 	(Holding)(0),                  // 0: ratelimitd.v1.Holding
-	(*Record)(nil),                // 1: ratelimitd.v1.Record
-	(*Override)(nil),              // 2: ratelimitd.v1.Override
-	(*Ban)(nil),                   // 3: ratelimitd.v1.Ban
-	(*GetUsageRequest)(nil),       // 4: ratelimitd.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),      // 5: ratelimitd.v1.GetUsageResponse
-	(*ResetUsageRequest)(nil),     // 6: ratelimitd.v1.ResetUsageRequest
-	(*ResetUsageResponse)(nil),    // 7: ratelimitd.v1.ResetUsageResponse
-	(*TopUpRequest)(nil),          // 8: ratelimitd.v1.TopUpRequest
-	(*TopUpResponse)(nil),         // 9: ratelimitd.v1.TopUpResponse
-	(*SetPlanRequest)(nil),        // 10: ratelimitd.v1.SetPlanRequest
-	(*SetPlanResponse)(nil),       // 11: ratelimitd.v1.SetPlanResponse
-	(*ClearPlanRequest)(nil),      // 12: ratelimitd.v1.ClearPlanRequest
-	(*ClearPlanResponse)(nil),     // 13: ratelimitd.v1.ClearPlanResponse
-	(*SetOverrideRequest)(nil),    // 14: ratelimitd.v1.SetOverrideRequest
-	(*SetOverrideResponse)(nil),   // 15: ratelimitd.v1.SetOverrideResponse
-	(*ClearOverrideRequest)(nil),  // 16: ratelimitd.v1.ClearOverrideRequest
-	(*ClearOverrideResponse)(nil), // 17: ratelimitd.v1.ClearOverrideResponse
-	(*AddBanRequest)(nil),         // 18: ratelimitd.v1.AddBanRequest
-	(*AddBanResponse)(nil),        // 19: ratelimitd.v1.AddBanResponse
-	(*ClearBanRequest)(nil),       // 20: ratelimitd.v1.ClearBanRequest
-	(*ClearBanResponse)(nil),      // 21: ratelimitd.v1.ClearBanResponse
-	(*GetRecordRequest)(nil),      // 22: ratelimitd.v1.GetRecordRequest
-	(*GetRecordResponse)(nil),     // 23: ratelimitd.v1.GetRecordResponse
-	(*ListRecordsRequest)(nil),    // 24: ratelimitd.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),   // 25: ratelimitd.v1.ListRecordsResponse
-	(*ImportRecordsRequest)(nil),  // 26: ratelimitd.v1.ImportRecordsRequest
-	(*ImportRecordsResponse)(nil), // 27: ratelimitd.v1.ImportRecordsResponse
-	(*ImportProblem)(nil),         // 28: ratelimitd.v1.ImportProblem
-	(*ListRulesRequest)(nil),      // 29: ratelimitd.v1.ListRulesRequest
-	(*ListRulesResponse)(nil),     // 30: ratelimitd.v1.ListRulesResponse
-	(*Rule)(nil),                  // 31: ratelimitd.v1.Rule
-	(*ExplainRequest)(nil),        // 32: ratelimitd.v1.ExplainRequest
-	(*ExplainResponse)(nil),       // 33: ratelimitd.v1.ExplainResponse
-	(*Entry)(nil),                 // 34: ratelimitd.v1.Entry
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*Result)(nil),                // 36: ratelimitd.v1.Result
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(RecordPart)(0),               // 1: ratelimitd.v1.RecordPart
+	(*Record)(nil),                // 2: ratelimitd.v1.Record
+	(*Override)(nil),              // 3: ratelimitd.v1.Override
+	(*Ban)(nil),                   // 4: ratelimitd.v1.Ban
+	(*GetUsageRequest)(nil),       // 5: ratelimitd.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),      // 6: ratelimitd.v1.GetUsageResponse
+	(*ResetUsageRequest)(nil),     // 7: ratelimitd.v1.ResetUsageRequest
+	(*ResetUsageResponse)(nil),    // 8: ratelimitd.v1.ResetUsageResponse
+	(*TopUpRequest)(nil),          // 9: ratelimitd.v1.TopUpRequest
+	(*TopUpResponse)(nil),         // 10: ratelimitd.v1.TopUpResponse
+	(*SetPlanRequest)(nil),        // 11: ratelimitd.v1.SetPlanRequest
+	(*SetPlanResponse)(nil),       // 12: ratelimitd.v1.SetPlanResponse
+	(*ClearPlanRequest)(nil),      // 13: ratelimitd.v1.ClearPlanRequest
+	(*ClearPlanResponse)(nil),     // 14: ratelimitd.v1.ClearPlanResponse
+	(*SetOverrideRequest)(nil),    // 15: ratelimitd.v1.SetOverrideRequest
+	(*SetOverrideResponse)(nil),   // 16: ratelimitd.v1.SetOverrideResponse
+	(*ClearOverrideRequest)(nil),  // 17: ratelimitd.v1.ClearOverrideRequest
+	(*ClearOverrideResponse)(nil), // 18: ratelimitd.v1.ClearOverrideResponse
+	(*AddBanRequest)(nil),         // 19: ratelimitd.v1.AddBanRequest
+	(*AddBanResponse)(nil),        // 20: ratelimitd.v1.AddBanResponse
+	(*ClearBanRequest)(nil),       // 21: ratelimitd.v1.ClearBanRequest
+	(*ClearBanResponse)(nil),      // 22: ratelimitd.v1.ClearBanResponse
+	(*GetRecordRequest)(nil),      // 23: ratelimitd.v1.GetRecordRequest
+	(*GetRecordResponse)(nil),     // 24: ratelimitd.v1.GetRecordResponse
+	(*ListRecordsRequest)(nil),    // 25: ratelimitd.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),   // 26: ratelimitd.v1.ListRecordsResponse
+	(*ImportRecordsRequest)(nil),  // 27: ratelimitd.v1.ImportRecordsRequest
+	(*RecordChange)(nil),          // 28: ratelimitd.v1.RecordChange
+	(*ImportRecordsResponse)(nil), // 29: ratelimitd.v1.ImportRecordsResponse
+	(*ImportProblem)(nil),         // 30: ratelimitd.v1.ImportProblem
+	(*ListDomainsRequest)(nil),    // 31: ratelimitd.v1.ListDomainsRequest
+	(*ListDomainsResponse)(nil),   // 32: ratelimitd.v1.ListDomainsResponse
+	(*Domain)(nil),                // 33: ratelimitd.v1.Domain
+	(*ListRulesRequest)(nil),      // 34: ratelimitd.v1.ListRulesRequest
+	(*ListRulesResponse)(nil),     // 35: ratelimitd.v1.ListRulesResponse
+	(*Rule)(nil),                  // 36: ratelimitd.v1.Rule
+	(*ExplainRequest)(nil),        // 37: ratelimitd.v1.ExplainRequest
+	(*ExplainResponse)(nil),       // 38: ratelimitd.v1.ExplainResponse
+	(*Entry)(nil),                 // 39: ratelimitd.v1.Entry
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*Result)(nil),                // 41: ratelimitd.v1.Result
+	(*durationpb.Duration)(nil),   // 42: google.protobuf.Duration
 }
 var file_ratelimitd_v1_admin_proto_depIdxs = []int32{
-	34, // 0: ratelimitd.v1.Record.entries:type_name -> ratelimitd.v1.Entry
-	2,  // 1: ratelimitd.v1.Record.overrides:type_name -> ratelimitd.v1.Override
-	2,  // 2: ratelimitd.v1.Record.top_ups:type_name -> ratelimitd.v1.Override
-	3,  // 3: ratelimitd.v1.Record.ban:type_name -> ratelimitd.v1.Ban
-	35, // 4: ratelimitd.v1.Override.expires:type_name -> google.protobuf.Timestamp
-	35, // 5: ratelimitd.v1.Ban.until:type_name -> google.protobuf.Timestamp
-	34, // 6: ratelimitd.v1.GetUsageRequest.entries:type_name -> ratelimitd.v1.Entry
-	36, // 7: ratelimitd.v1.GetUsageResponse.results:type_name -> ratelimitd.v1.Result
-	3,  // 8: ratelimitd.v1.GetUsageResponse.ban:type_name -> ratelimitd.v1.Ban
-	34, // 9: ratelimitd.v1.ResetUsageRequest.entries:type_name -> ratelimitd.v1.Entry
-	5,  // 10: ratelimitd.v1.ResetUsageResponse.usage:type_name -> ratelimitd.v1.GetUsageResponse
-	34, // 11: ratelimitd.v1.TopUpRequest.entries:type_name -> ratelimitd.v1.Entry
-	5,  // 12: ratelimitd.v1.TopUpResponse.usage:type_name -> ratelimitd.v1.GetUsageResponse
-	34, // 13: ratelimitd.v1.SetPlanRequest.entries:type_name -> ratelimitd.v1.Entry
-	1,  // 14: ratelimitd.v1.SetPlanResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 15: ratelimitd.v1.ClearPlanRequest.entries:type_name -> ratelimitd.v1.Entry
-	1,  // 16: ratelimitd.v1.ClearPlanResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 17: ratelimitd.v1.SetOverrideRequest.entries:type_name -> ratelimitd.v1.Entry
-	2,  // 18: ratelimitd.v1.SetOverrideRequest.override:type_name -> ratelimitd.v1.Override
-	1,  // 19: ratelimitd.v1.SetOverrideResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 20: ratelimitd.v1.ClearOverrideRequest.entries:type_name -> ratelimitd.v1.Entry
-	1,  // 21: ratelimitd.v1.ClearOverrideResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 22: ratelimitd.v1.AddBanRequest.entries:type_name -> ratelimitd.v1.Entry
-	37, // 23: ratelimitd.v1.AddBanRequest.duration:type_name -> google.protobuf.Duration
-	1,  // 24: ratelimitd.v1.AddBanResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 25: ratelimitd.v1.ClearBanRequest.entries:type_name -> ratelimitd.v1.Entry
-	1,  // 26: ratelimitd.v1.ClearBanResponse.record:type_name -> ratelimitd.v1.Record
-	34, // 27: ratelimitd.v1.GetRecordRequest.entries:type_name -> ratelimitd.v1.Entry
-	1,  // 28: ratelimitd.v1.GetRecordResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 0: ratelimitd.v1.Record.entries:type_name -> ratelimitd.v1.Entry
+	3,  // 1: ratelimitd.v1.Record.overrides:type_name -> ratelimitd.v1.Override
+	3,  // 2: ratelimitd.v1.Record.top_ups:type_name -> ratelimitd.v1.Override
+	4,  // 3: ratelimitd.v1.Record.ban:type_name -> ratelimitd.v1.Ban
+	40, // 4: ratelimitd.v1.Override.expires:type_name -> google.protobuf.Timestamp
+	40, // 5: ratelimitd.v1.Ban.until:type_name -> google.protobuf.Timestamp
+	39, // 6: ratelimitd.v1.GetUsageRequest.entries:type_name -> ratelimitd.v1.Entry
+	41, // 7: ratelimitd.v1.GetUsageResponse.results:type_name -> ratelimitd.v1.Result
+	4,  // 8: ratelimitd.v1.GetUsageResponse.ban:type_name -> ratelimitd.v1.Ban
+	39, // 9: ratelimitd.v1.ResetUsageRequest.entries:type_name -> ratelimitd.v1.Entry
+	6,  // 10: ratelimitd.v1.ResetUsageResponse.usage:type_name -> ratelimitd.v1.GetUsageResponse
+	39, // 11: ratelimitd.v1.TopUpRequest.entries:type_name -> ratelimitd.v1.Entry
+	6,  // 12: ratelimitd.v1.TopUpResponse.usage:type_name -> ratelimitd.v1.GetUsageResponse
+	39, // 13: ratelimitd.v1.SetPlanRequest.entries:type_name -> ratelimitd.v1.Entry
+	2,  // 14: ratelimitd.v1.SetPlanResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 15: ratelimitd.v1.ClearPlanRequest.entries:type_name -> ratelimitd.v1.Entry
+	2,  // 16: ratelimitd.v1.ClearPlanResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 17: ratelimitd.v1.SetOverrideRequest.entries:type_name -> ratelimitd.v1.Entry
+	3,  // 18: ratelimitd.v1.SetOverrideRequest.override:type_name -> ratelimitd.v1.Override
+	2,  // 19: ratelimitd.v1.SetOverrideResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 20: ratelimitd.v1.ClearOverrideRequest.entries:type_name -> ratelimitd.v1.Entry
+	2,  // 21: ratelimitd.v1.ClearOverrideResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 22: ratelimitd.v1.AddBanRequest.entries:type_name -> ratelimitd.v1.Entry
+	42, // 23: ratelimitd.v1.AddBanRequest.duration:type_name -> google.protobuf.Duration
+	2,  // 24: ratelimitd.v1.AddBanResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 25: ratelimitd.v1.ClearBanRequest.entries:type_name -> ratelimitd.v1.Entry
+	2,  // 26: ratelimitd.v1.ClearBanResponse.record:type_name -> ratelimitd.v1.Record
+	39, // 27: ratelimitd.v1.GetRecordRequest.entries:type_name -> ratelimitd.v1.Entry
+	2,  // 28: ratelimitd.v1.GetRecordResponse.record:type_name -> ratelimitd.v1.Record
 	0,  // 29: ratelimitd.v1.ListRecordsRequest.holding:type_name -> ratelimitd.v1.Holding
-	1,  // 30: ratelimitd.v1.ListRecordsResponse.records:type_name -> ratelimitd.v1.Record
-	1,  // 31: ratelimitd.v1.ImportRecordsRequest.records:type_name -> ratelimitd.v1.Record
-	28, // 32: ratelimitd.v1.ImportRecordsResponse.problems:type_name -> ratelimitd.v1.ImportProblem
-	31, // 33: ratelimitd.v1.ListRulesResponse.rules:type_name -> ratelimitd.v1.Rule
-	34, // 34: ratelimitd.v1.ExplainRequest.entries:type_name -> ratelimitd.v1.Entry
-	4,  // 35: ratelimitd.v1.AdminService.GetUsage:input_type -> ratelimitd.v1.GetUsageRequest
-	6,  // 36: ratelimitd.v1.AdminService.ResetUsage:input_type -> ratelimitd.v1.ResetUsageRequest
-	8,  // 37: ratelimitd.v1.AdminService.TopUp:input_type -> ratelimitd.v1.TopUpRequest
-	10, // 38: ratelimitd.v1.AdminService.SetPlan:input_type -> ratelimitd.v1.SetPlanRequest
-	12, // 39: ratelimitd.v1.AdminService.ClearPlan:input_type -> ratelimitd.v1.ClearPlanRequest
-	14, // 40: ratelimitd.v1.AdminService.SetOverride:input_type -> ratelimitd.v1.SetOverrideRequest
-	16, // 41: ratelimitd.v1.AdminService.ClearOverride:input_type -> ratelimitd.v1.ClearOverrideRequest
-	18, // 42: ratelimitd.v1.AdminService.AddBan:input_type -> ratelimitd.v1.AddBanRequest
-	20, // 43: ratelimitd.v1.AdminService.ClearBan:input_type -> ratelimitd.v1.ClearBanRequest
-	22, // 44: ratelimitd.v1.AdminService.GetRecord:input_type -> ratelimitd.v1.GetRecordRequest
-	24, // 45: ratelimitd.v1.AdminService.ListRecords:input_type -> ratelimitd.v1.ListRecordsRequest
-	26, // 46: ratelimitd.v1.AdminService.ImportRecords:input_type -> ratelimitd.v1.ImportRecordsRequest
-	29, // 47: ratelimitd.v1.AdminService.ListRules:input_type -> ratelimitd.v1.ListRulesRequest
-	32, // 48: ratelimitd.v1.AdminService.Explain:input_type -> ratelimitd.v1.ExplainRequest
-	5,  // 49: ratelimitd.v1.AdminService.GetUsage:output_type -> ratelimitd.v1.GetUsageResponse
-	7,  // 50: ratelimitd.v1.AdminService.ResetUsage:output_type -> ratelimitd.v1.ResetUsageResponse
-	9,  // 51: ratelimitd.v1.AdminService.TopUp:output_type -> ratelimitd.v1.TopUpResponse
-	11, // 52: ratelimitd.v1.AdminService.SetPlan:output_type -> ratelimitd.v1.SetPlanResponse
-	13, // 53: ratelimitd.v1.AdminService.ClearPlan:output_type -> ratelimitd.v1.ClearPlanResponse
-	15, // 54: ratelimitd.v1.AdminService.SetOverride:output_type -> ratelimitd.v1.SetOverrideResponse
-	17, // 55: ratelimitd.v1.AdminService.ClearOverride:output_type -> ratelimitd.v1.ClearOverrideResponse
-	19, // 56: ratelimitd.v1.AdminService.AddBan:output_type -> ratelimitd.v1.AddBanResponse
-	21, // 57: ratelimitd.v1.AdminService.ClearBan:output_type -> ratelimitd.v1.ClearBanResponse
-	23, // 58: ratelimitd.v1.AdminService.GetRecord:output_type -> ratelimitd.v1.GetRecordResponse
-	25, // 59: ratelimitd.v1.AdminService.ListRecords:output_type -> ratelimitd.v1.ListRecordsResponse
-	27, // 60: ratelimitd.v1.AdminService.ImportRecords:output_type -> ratelimitd.v1.ImportRecordsResponse
-	30, // 61: ratelimitd.v1.AdminService.ListRules:output_type -> ratelimitd.v1.ListRulesResponse
-	33, // 62: ratelimitd.v1.AdminService.Explain:output_type -> ratelimitd.v1.ExplainResponse
-	49, // [49:63] is the sub-list for method output_type
-	35, // [35:49] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	2,  // 30: ratelimitd.v1.ListRecordsResponse.records:type_name -> ratelimitd.v1.Record
+	2,  // 31: ratelimitd.v1.ImportRecordsRequest.records:type_name -> ratelimitd.v1.Record
+	28, // 32: ratelimitd.v1.ImportRecordsRequest.merge:type_name -> ratelimitd.v1.RecordChange
+	39, // 33: ratelimitd.v1.RecordChange.entries:type_name -> ratelimitd.v1.Entry
+	3,  // 34: ratelimitd.v1.RecordChange.overrides:type_name -> ratelimitd.v1.Override
+	30, // 35: ratelimitd.v1.ImportRecordsResponse.problems:type_name -> ratelimitd.v1.ImportProblem
+	1,  // 36: ratelimitd.v1.ImportProblem.part:type_name -> ratelimitd.v1.RecordPart
+	33, // 37: ratelimitd.v1.ListDomainsResponse.domains:type_name -> ratelimitd.v1.Domain
+	36, // 38: ratelimitd.v1.ListRulesResponse.rules:type_name -> ratelimitd.v1.Rule
+	39, // 39: ratelimitd.v1.ExplainRequest.entries:type_name -> ratelimitd.v1.Entry
+	5,  // 40: ratelimitd.v1.AdminService.GetUsage:input_type -> ratelimitd.v1.GetUsageRequest
+	7,  // 41: ratelimitd.v1.AdminService.ResetUsage:input_type -> ratelimitd.v1.ResetUsageRequest
+	9,  // 42: ratelimitd.v1.AdminService.TopUp:input_type -> ratelimitd.v1.TopUpRequest
+	11, // 43: ratelimitd.v1.AdminService.SetPlan:input_type -> ratelimitd.v1.SetPlanRequest
+	13, // 44: ratelimitd.v1.AdminService.ClearPlan:input_type -> ratelimitd.v1.ClearPlanRequest
+	15, // 45: ratelimitd.v1.AdminService.SetOverride:input_type -> ratelimitd.v1.SetOverrideRequest
+	17, // 46: ratelimitd.v1.AdminService.ClearOverride:input_type -> ratelimitd.v1.ClearOverrideRequest
+	19, // 47: ratelimitd.v1.AdminService.AddBan:input_type -> ratelimitd.v1.AddBanRequest
+	21, // 48: ratelimitd.v1.AdminService.ClearBan:input_type -> ratelimitd.v1.ClearBanRequest
+	23, // 49: ratelimitd.v1.AdminService.GetRecord:input_type -> ratelimitd.v1.GetRecordRequest
+	25, // 50: ratelimitd.v1.AdminService.ListRecords:input_type -> ratelimitd.v1.ListRecordsRequest
+	27, // 51: ratelimitd.v1.AdminService.ImportRecords:input_type -> ratelimitd.v1.ImportRecordsRequest
+	34, // 52: ratelimitd.v1.AdminService.ListRules:input_type -> ratelimitd.v1.ListRulesRequest
+	31, // 53: ratelimitd.v1.AdminService.ListDomains:input_type -> ratelimitd.v1.ListDomainsRequest
+	37, // 54: ratelimitd.v1.AdminService.Explain:input_type -> ratelimitd.v1.ExplainRequest
+	6,  // 55: ratelimitd.v1.AdminService.GetUsage:output_type -> ratelimitd.v1.GetUsageResponse
+	8,  // 56: ratelimitd.v1.AdminService.ResetUsage:output_type -> ratelimitd.v1.ResetUsageResponse
+	10, // 57: ratelimitd.v1.AdminService.TopUp:output_type -> ratelimitd.v1.TopUpResponse
+	12, // 58: ratelimitd.v1.AdminService.SetPlan:output_type -> ratelimitd.v1.SetPlanResponse
+	14, // 59: ratelimitd.v1.AdminService.ClearPlan:output_type -> ratelimitd.v1.ClearPlanResponse
+	16, // 60: ratelimitd.v1.AdminService.SetOverride:output_type -> ratelimitd.v1.SetOverrideResponse
+	18, // 61: ratelimitd.v1.AdminService.ClearOverride:output_type -> ratelimitd.v1.ClearOverrideResponse
+	20, // 62: ratelimitd.v1.AdminService.AddBan:output_type -> ratelimitd.v1.AddBanResponse
+	22, // 63: ratelimitd.v1.AdminService.ClearBan:output_type -> ratelimitd.v1.ClearBanResponse
+	24, // 64: ratelimitd.v1.AdminService.GetRecord:output_type -> ratelimitd.v1.GetRecordResponse
+	26, // 65: ratelimitd.v1.AdminService.ListRecords:output_type -> ratelimitd.v1.ListRecordsResponse
+	29, // 66: ratelimitd.v1.AdminService.ImportRecords:output_type -> ratelimitd.v1.ImportRecordsResponse
+	35, // 67: ratelimitd.v1.AdminService.ListRules:output_type -> ratelimitd.v1.ListRulesResponse
+	32, // 68: ratelimitd.v1.AdminService.ListDomains:output_type -> ratelimitd.v1.ListDomainsResponse
+	38, // 69: ratelimitd.v1.AdminService.Explain:output_type -> ratelimitd.v1.ExplainResponse
+	55, // [55:70] is the sub-list for method output_type
+	40, // [40:55] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_ratelimitd_v1_admin_proto_init() }
@@ -2235,13 +2584,14 @@ func file_ratelimitd_v1_admin_proto_init() {
 	}
 	file_ratelimitd_v1_quota_proto_init()
 	file_ratelimitd_v1_admin_proto_msgTypes[9].OneofWrappers = []any{}
+	file_ratelimitd_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ratelimitd_v1_admin_proto_rawDesc), len(file_ratelimitd_v1_admin_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   33,
+			NumEnums:      2,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ const (
 	AdminService_ListRecords_FullMethodName   = "/ratelimitd.v1.AdminService/ListRecords"
 	AdminService_ImportRecords_FullMethodName = "/ratelimitd.v1.AdminService/ImportRecords"
 	AdminService_ListRules_FullMethodName     = "/ratelimitd.v1.AdminService/ListRules"
+	AdminService_ListDomains_FullMethodName   = "/ratelimitd.v1.AdminService/ListDomains"
 	AdminService_Explain_FullMethodName       = "/ratelimitd.v1.AdminService/Explain"
 )
 
@@ -59,6 +60,7 @@ type AdminServiceClient interface {
 	// ImportRecords sets plans, anchor days and overrides, after checking them all.
 	ImportRecords(ctx context.Context, in *ImportRecordsRequest, opts ...grpc.CallOption) (*ImportRecordsResponse, error)
 	ListRules(ctx context.Context, in *ListRulesRequest, opts ...grpc.CallOption) (*ListRulesResponse, error)
+	ListDomains(ctx context.Context, in *ListDomainsRequest, opts ...grpc.CallOption) (*ListDomainsResponse, error)
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 }
 
@@ -200,6 +202,16 @@ func (c *adminServiceClient) ListRules(ctx context.Context, in *ListRulesRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) ListDomains(ctx context.Context, in *ListDomainsRequest, opts ...grpc.CallOption) (*ListDomainsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDomainsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListDomains_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ExplainResponse)
@@ -234,6 +246,7 @@ type AdminServiceServer interface {
 	// ImportRecords sets plans, anchor days and overrides, after checking them all.
 	ImportRecords(context.Context, *ImportRecordsRequest) (*ImportRecordsResponse, error)
 	ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error)
+	ListDomains(context.Context, *ListDomainsRequest) (*ListDomainsResponse, error)
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
@@ -283,6 +296,9 @@ func (UnimplementedAdminServiceServer) ImportRecords(context.Context, *ImportRec
 }
 func (UnimplementedAdminServiceServer) ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRules not implemented")
+}
+func (UnimplementedAdminServiceServer) ListDomains(context.Context, *ListDomainsRequest) (*ListDomainsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDomains not implemented")
 }
 func (UnimplementedAdminServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
@@ -542,6 +558,24 @@ func _AdminService_ListRules_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListDomains_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDomainsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListDomains(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListDomains_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListDomains(ctx, req.(*ListDomainsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ExplainRequest)
 	if err := dec(in); err != nil {
@@ -618,6 +652,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRules",
 			Handler:    _AdminService_ListRules_Handler,
+		},
+		{
+			MethodName: "ListDomains",
+			Handler:    _AdminService_ListDomains_Handler,
 		},
 		{
 			MethodName: "Explain",
