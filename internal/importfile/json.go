@@ -26,7 +26,8 @@ func (r *Reader) readJSONLines(yield func(Line) bool) error {
 		if errors.Is(err, bufio.ErrBufferFull) {
 			return fmt.Errorf("line %d: %w; write one on each line, or an array of them", number, errTooLong)
 		}
-		if err != nil && !errors.Is(err, io.EOF) {
+		isLast := errors.Is(err, io.EOF)
+		if err != nil && !isLast {
 			return err
 		}
 		if len(bytes.TrimSpace(text)) > 0 {
@@ -34,7 +35,7 @@ func (r *Reader) readJSONLines(yield func(Line) bool) error {
 				return err
 			}
 		}
-		if err != nil {
+		if isLast {
 			return nil
 		}
 	}
@@ -88,7 +89,7 @@ func syntaxProblem(err error) error {
 func (r *Reader) yieldObject(number int, text []byte, yield func(Line) bool) (goesOn bool, err error) {
 	object, err := parseObject(text)
 	if err != nil {
-		return yield(Line{Number: number, Problem: err}), nil
+		return yield(Line{Number: number, Problem: err}), nil //nolint:nilerr // It is this line's problem, and reading goes on.
 	}
 	if version := object.Get("ratelimitd_export"); version.Exists() {
 		if version.Int() != exportVersion {
