@@ -120,7 +120,8 @@ func TestLateAnswersDoNotHandTheSameQuotaOutAgain(t *testing.T) {
 			passed := 1
 			for range 400 {
 				passed += s.passing(1, "k=a")
-				time.Sleep(10 * time.Millisecond)
+				// The odd microsecond keeps a call off the instant of a write-back or a late answer, where their order is chance.
+				time.Sleep(10*time.Millisecond + time.Microsecond)
 			}
 			rig.Expect(s, "calls that passed", passed, 100)
 			s.network.SetMishaps(nil)
