@@ -4,6 +4,7 @@ tests:
     steps:
       - {call: &guess "remote_address=203.0.113.9,endpoint=/login", times: 20, expect: allowed}
       - {call: *guess, expect: banned, retry_after: 10m}
+      - {call: "remote_address=::ffff:203.0.113.9,endpoint=/Login/?x=1", expect: banned}
       - {wait: 9m, call: *guess, expect: banned, retry_after: 1m}
       - {wait: 1m, call: *guess, times: 21, passes: 20, retry_after: 20m}
       - {wait: 2d, call: *guess, times: 21, passes: 20, retry_after: 10m}

@@ -28,9 +28,12 @@ func (a *Accounts) AddBan(ctx context.Context, given descriptor.Subject, length 
 	if err := a.checkReachable(ctx, t); err != nil {
 		return View{}, err
 	}
+	if err := a.checkAddresses(ctx, t); err != nil {
+		return View{}, err
+	}
 	now := a.Store.Now().Time()
 	ban := &store.Ban{Since: now, Until: now.Add(length), Forgotten: now.Add(length), Challenge: challenge}
-	return a.change(ctx, t.subject, func(terms *store.Terms) { terms.Ban = ban })
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) { terms.Ban = ban })
 }
 
 // ClearBan lifts a ban. It first empties the counter that earned it, or the next call would earn another.
@@ -39,12 +42,15 @@ func (a *Accounts) ClearBan(ctx context.Context, given descriptor.Subject) (View
 	if err != nil {
 		return View{}, err
 	}
-	terms, err := a.Store.ReadRecord(ctx, t.subject)
+	terms, err := a.read(ctx, t)
 	if err != nil {
 		return View{}, err
 	}
 	if terms == nil || terms.Ban == nil {
 		if err := a.checkNoSharedBan(ctx, t); err != nil {
+			return View{}, err
+		}
+		if err := a.checkNoNetwork(ctx, t); err != nil {
 			return View{}, err
 		}
 	} else {
@@ -53,7 +59,7 @@ func (a *Accounts) ClearBan(ctx context.Context, given descriptor.Subject) (View
 			return View{}, err
 		}
 	}
-	return a.change(ctx, t.subject, func(terms *store.Terms) { terms.Ban = nil })
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) { terms.Ban = nil })
 }
 
 // checkNoSharedBan refuses to report an account as cleared while the pattern that it counts under is banned.

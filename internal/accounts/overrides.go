@@ -32,6 +32,9 @@ func (a *Accounts) SetOverride(ctx context.Context, given descriptor.Subject, si
 	if err := a.checkReachable(ctx, t); err != nil {
 		return View{}, err
 	}
+	if err := a.checkAddresses(ctx, t); err != nil {
+		return View{}, err
+	}
 	picked, err := t.pick(size.Limit)
 	if err != nil {
 		return View{}, err
@@ -47,7 +50,7 @@ func (a *Accounts) SetOverride(ctx context.Context, given descriptor.Subject, si
 	if !override.Live(a.Store.Now().Time()) {
 		return View{}, invalid.Error("give an override that has not expired")
 	}
-	return a.change(ctx, t.subject, func(terms *store.Terms) { terms.Overrides = withOverride(terms.Overrides, override) })
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) { terms.Overrides = withOverride(terms.Overrides, override) })
 }
 
 func newOverride(ref store.LimitRef, limit *rules.Limit, size Size) (store.Override, error) {
@@ -83,7 +86,7 @@ func (a *Accounts) ClearOverride(ctx context.Context, given descriptor.Subject, 
 			return View{}, err
 		}
 	}
-	return a.change(ctx, t.subject, func(terms *store.Terms) {
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) {
 		terms.Overrides = slices.DeleteFunc(terms.Overrides, func(o store.Override) bool { return goes(o.Limit) })
 		terms.TopUps = slices.DeleteFunc(terms.TopUps, func(o store.TopUp) bool { return goes(o.Limit) })
 	})
@@ -91,7 +94,7 @@ func (a *Accounts) ClearOverride(ctx context.Context, given descriptor.Subject, 
 
 // clearedBy also takes the name of something stored whose limit has left the rules.
 func (a *Accounts) clearedBy(ctx context.Context, t *target, name string) (func(store.LimitRef) bool, error) {
-	terms, err := a.Store.ReadRecord(ctx, t.subject)
+	terms, err := a.read(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +126,7 @@ func (a *Accounts) clearedBy(ctx context.Context, t *target, name string) (func(
 
 // TopUp raises a limit until its window ends, or for one period if it has no windows.
 func (a *Accounts) TopUp(ctx context.Context, given descriptor.Subject, size Size, namedPlan string) error {
-	t, err := a.findCounted(given)
+	t, err := a.findCounted(ctx, given)
 	if err != nil {
 		return err
 	}

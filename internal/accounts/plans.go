@@ -27,8 +27,11 @@ func (a *Accounts) SetPlan(ctx context.Context, account descriptor.Subject, plan
 	if name := t.asked[0].Value; strings.Trim(name, "*") != name && (t.node == nil || t.node.SharesThreshold || !a.hasUsage(ctx, t)) {
 		return View{}, invalid.Error("a plan belongs to one account, and here * would match only itself; name one, or change default_plan")
 	}
+	if err := a.checkNoNetwork(ctx, t); err != nil {
+		return View{}, err
+	}
 	now := a.Store.Now().Time()
-	return a.change(ctx, t.subject, func(terms *store.Terms) {
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) {
 		terms.Plan = cmp.Or(plan, terms.Plan)
 		if anchorDay != nil {
 			setAnchorDay(terms, t.domain, *anchorDay, now)
@@ -56,7 +59,7 @@ func (a *Accounts) ClearPlan(ctx context.Context, account descriptor.Subject) (V
 		return View{}, err
 	}
 	now := a.Store.Now().Time()
-	return a.change(ctx, t.subject, func(terms *store.Terms) {
+	return a.changeEverySpelling(ctx, t, func(terms *store.Terms) {
 		terms.Plan = ""
 		setAnchorDay(terms, t.domain, 0, now)
 	})

@@ -19,7 +19,7 @@ const noLeasesFor = 3 * lease.ReturnedWithin
 
 // Reset empties a descriptor's counters in every plan, or those of one limit.
 func (a *Accounts) Reset(ctx context.Context, given descriptor.Subject, name string) error {
-	t, err := a.findCounted(given)
+	t, err := a.findCounted(ctx, given)
 	if err != nil {
 		return err
 	}

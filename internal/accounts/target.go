@@ -16,9 +16,13 @@ type target struct {
 	domain *rules.Domain
 	// subject names its record.
 	subject descriptor.Subject
+	// former names the records that it may have under the spelling that the operator gave.
+	former []descriptor.Subject
 	// asked has empty values where the operator gave digests.
 	asked     descriptor.Descriptor
 	hasDigest bool
+	// resolved is what the rules make of asked.
+	resolved rules.Resolution
 	// node is nil if no rule matches, or a digest keeps that from being known.
 	node *rules.Node
 }
@@ -48,21 +52,40 @@ func (a *Accounts) find(given descriptor.Subject) (*target, error) {
 		return nil, invalid.Errorf("a descriptor has from 1 to %d entries, each with a key", rules.MaxEntries)
 	}
 
-	node, counted := domain.Match(t.asked)
+	t.resolved = domain.Resolve(t.asked)
+	if t.hasDigest {
+		t.subject = t.subjectWithDigests(given)
+		return t, nil
+	}
+	t.node = t.resolved.Node
+	match := t.resolved.Match
 	if t.isAccount() {
 		// A plan belongs to the account, and not to a pattern that it shares a counter under.
-		counted = t.asked
+		match.Counted = match.Canonical
 	}
-	t.subject = domain.Secrets.Subject(domain.Name, counted)
-	for i, entry := range given.Entries {
-		if entry.IsDigest() {
-			t.subject.Entries[i] = entry
-		}
-	}
-	if !t.hasDigest {
-		t.node = node
+	t.subject = domain.Secrets.Subject(domain.Name, match.Counted)
+	for _, spelled := range domain.FormerSpellings(t.asked, match) {
+		t.former = append(t.former, domain.Secrets.Subject(domain.Name, spelled))
 	}
 	return t, nil
+}
+
+// subjectWithDigests keeps the spelling of the values beside a digest. They come from a listing
+// or an export, and the digest hides which rule would say how they are spelled.
+func (t *target) subjectWithDigests(given descriptor.Subject) descriptor.Subject {
+	values := slices.Clone(t.asked)
+	for i := range values {
+		if isPattern := t.resolved.Counted[i] != t.resolved.Canonical[i]; isPattern {
+			values[i] = t.resolved.Counted[i]
+		}
+	}
+	subject := t.domain.Secrets.Subject(t.domain.Name, values)
+	for i, entry := range given.Entries {
+		if entry.IsDigest() {
+			subject.Entries[i] = entry
+		}
+	}
+	return subject
 }
 
 func (t *target) isAccount() bool { return len(t.asked) == 1 && t.asked[0].Key == t.domain.PlanBy }
@@ -83,7 +106,7 @@ func (a *Accounts) findLimited(given descriptor.Subject) (*target, error) {
 var ErrNeedsValue = invalid.Error("this call needs the value itself, not its digest")
 
 // findCounted is findLimited for an operation on counters, which only values can be matched to.
-func (a *Accounts) findCounted(given descriptor.Subject) (*target, error) {
+func (a *Accounts) findCounted(ctx context.Context, given descriptor.Subject) (*target, error) {
 	t, err := a.findLimited(given)
 	if err != nil {
 		return nil, err
@@ -92,12 +115,12 @@ func (a *Accounts) findCounted(given descriptor.Subject) (*target, error) {
 		return nil, ErrNeedsValue
 	}
 	t.subject = t.countedSubject()
-	return t, nil
+	return t, a.checkNoNetwork(ctx, t)
 }
 
 // CheckCounted refuses a descriptor that has no counters, and a plan that its domain lacks.
-func (a *Accounts) CheckCounted(given descriptor.Subject, plan string) (descriptor.Descriptor, error) {
-	t, err := a.findCounted(given)
+func (a *Accounts) CheckCounted(ctx context.Context, given descriptor.Subject, plan string) (descriptor.Descriptor, error) {
+	t, err := a.findCounted(ctx, given)
 	if err != nil {
 		return nil, err
 	}
@@ -109,10 +132,10 @@ func (a *Accounts) checkReachable(ctx context.Context, t *target) error {
 	if t.hasDigest {
 		return nil
 	}
-	if t.domain.Exempts(t.asked) {
+	if t.resolved.IsExempt {
 		return invalid.Error("the rules exempt this descriptor, so this would have no effect")
 	}
-	if _, counted := t.domain.Match(t.asked); !slices.Equal(counted, t.asked) {
+	if !slices.Equal(t.resolved.Counted, t.resolved.Canonical) {
 		return invalid.Errorf("%s shares one counter with all that match %s, so it cannot be treated on its own; name that pattern to treat them all",
 			t.domain.Secrets.Text(t.asked), t.node.Label)
 	}
@@ -123,7 +146,7 @@ func (a *Accounts) checkReachable(ctx context.Context, t *target) error {
 // A client can choose a value with a "*" in it, so one that has usage is taken as it is.
 func (a *Accounts) checkNoPattern(ctx context.Context, t *target) error {
 	for i, step := range t.node.Path() {
-		entry := t.asked[i]
+		entry := t.resolved.Canonical[i]
 		// Envoy Gateway's keys and values hold a "*" that stands for itself.
 		isLiteral := strings.Contains(entry.Key, "*")
 		isPattern := strings.Trim(entry.Value, "*") != entry.Value || step.IsWildcard() && entry.Value == step.Value
@@ -133,6 +156,42 @@ func (a *Accounts) checkNoPattern(ctx context.Context, t *target) error {
 		}
 	}
 	return nil
+}
+
+// checkNoNetwork refuses a CIDR, whose clients each have a counter and a record of their own.
+// A gateway that masks addresses sends CIDRs as values, so one that has usage or a rule is taken as it is.
+func (a *Accounts) checkNoNetwork(ctx context.Context, t *target) error {
+	entry, found := t.firstOpen(t.domain.IsNetwork)
+	if !found || a.hasUsage(ctx, t) {
+		return nil
+	}
+	return invalid.Errorf("%s is a network of many clients, and each is counted on its own, so this would have no effect; name one address, or block the network at the gateway",
+		t.domain.Secrets.Text(descriptor.Descriptor{entry}))
+}
+
+// checkAddresses refuses a mistyped address, which no call would bring.
+func (a *Accounts) checkAddresses(ctx context.Context, t *target) error {
+	if err := a.checkNoNetwork(ctx, t); err != nil {
+		return err
+	}
+	entry, found := t.firstOpen(func(e descriptor.Entry) bool { return t.domain.IsAddressKey(e.Key) && !t.domain.IsAddress(e) })
+	if !found || a.hasUsage(ctx, t) {
+		return nil
+	}
+	return invalid.Errorf("%s is not an address and has no usage, so this would have no effect", t.domain.Secrets.Text(descriptor.Descriptor{entry}))
+}
+
+// firstOpen searches the entries whose value is not that of their rule.
+func (t *target) firstOpen(isSought func(descriptor.Entry) bool) (descriptor.Entry, bool) {
+	if t.node == nil {
+		return descriptor.Entry{}, false
+	}
+	for i, step := range t.node.Path() {
+		if entry := t.resolved.Canonical[i]; entry != step.Entry && isSought(entry) {
+			return entry, true
+		}
+	}
+	return descriptor.Entry{}, false
 }
 
 func (a *Accounts) hasUsage(ctx context.Context, t *target) bool {
@@ -158,8 +217,7 @@ func (t *target) onCounters(ctx context.Context, kind store.OpKind, limits []*ru
 
 // countedSubject is what the descriptor's counters belong to. It has a share_threshold rule's pattern in place of the value.
 func (t *target) countedSubject() descriptor.Subject {
-	_, counted := t.domain.Match(t.asked)
-	return t.domain.Secrets.Subject(t.domain.Name, counted)
+	return t.domain.Secrets.Subject(t.domain.Name, t.resolved.Counted)
 }
 
 // checkPlan takes "" for no plan.
@@ -194,7 +252,7 @@ func (a *Accounts) inPlan(ctx context.Context, t *target, given descriptor.Subje
 		// Accounts on any plan may call with this descriptor.
 		return picked[0], nil, nil
 	}
-	terms, err := a.Store.ReadRecord(ctx, account)
+	terms, err := a.termsOf(ctx, account)
 	if err != nil {
 		return nil, nil, err
 	}

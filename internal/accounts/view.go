@@ -50,7 +50,7 @@ func (a *Accounts) Get(ctx context.Context, given descriptor.Subject) (View, err
 	if err != nil {
 		return View{}, err
 	}
-	terms, err := a.Store.ReadRecord(ctx, t.subject)
+	terms, err := a.read(ctx, t)
 	if err != nil {
 		return View{}, err
 	}
@@ -125,7 +125,7 @@ func (a *Accounts) endOf(ctx context.Context, topUp store.TopUp, domain *rules.D
 	}
 	limits := t.limits()
 	i := slices.IndexFunc(limits, func(limit *rules.Limit) bool { return limit.FollowsAnchor() && refersTo(topUp.Limit, limit) })
-	account, err := a.Store.ReadRecord(ctx, subject)
+	account, err := a.termsOf(ctx, subject)
 	if i < 0 || err != nil {
 		return asGiven
 	}

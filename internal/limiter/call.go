@@ -33,6 +33,8 @@ type Call struct {
 	RequestID string // makes a retry safe
 	// ReturnDelay hands a delay to the caller instead of sleeping through it.
 	ReturnDelay bool
+	// IsDirect means that no gateway is waiting for the answer, so far more such calls can be held for their turn.
+	IsDirect bool
 }
 
 // Item is one descriptor of a call.

@@ -35,12 +35,12 @@ func (r *request) Facts() (facts []store.Fact) {
 	r.eachDemand(func(p *proposal, d *demand) {
 		leader := &p.claims[d.leader]
 		fact := store.Fact{}
-		if own := r.items[leader.item].own; own != nil && !leader.limit.IsOverride() {
-			fact.Own = own.Record
+		if matched := &r.items[leader.item]; matched.own != nil && !leader.limit.IsOverride() {
+			fact.Own = r.holderOf(matched.address, matched.former)
 			fact.Sizer = sizer{limit: leader.limit, domain: r.domain, namedPlan: r.namedPlan, byPlan: r.goesByPlan(leader.limit)}
 		}
 		if r.followsAccount(leader.limit) {
-			fact.Account = r.account.Record
+			fact.Account = r.holderOf(r.accountAddress, r.formerAccount)
 		}
 		for _, op := range p.ops[d.firstOp : d.lastOp+1] {
 			fact.Op = op

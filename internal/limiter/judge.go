@@ -14,7 +14,7 @@ func (d *decision) judge(v *Verdict) {
 	v.Allowed = result.Passed
 	v.Repeated = result.Repeated
 	v.Degraded = result.Degraded
-	v.LostPlan = accounts.LostPlan(r.domain, termsOf(r.account))
+	v.LostPlan = accounts.LostPlan(r.domain, r.accountTerms())
 	v.PlanIsUnknown = result.Degraded && r.planIsUnknown()
 	if !v.PlanIsUnknown {
 		v.Plan = p.plan
@@ -33,7 +33,7 @@ func (d *decision) judge(v *Verdict) {
 	for i := range r.items {
 		matched, status := &r.items[i], &v.Statuses[i]
 		if matched.isCounted() {
-			status.Ban = accounts.BanOf(termsOf(matched.own), r.now)
+			status.Ban = accounts.BanOf(r.ownTerms(matched), r.now)
 			status.Unlimited = hasUnlimited(matched.limitsIn(p.plan))
 		}
 	}

@@ -1,6 +1,6 @@
 // Package limiter decides calls. A call flows one way through its files:
 //
-//	match.go    finds each descriptor's rule
+//	match.go    finds each descriptor's canonical form and its rule
 //	terms.go    recalls the plan, overrides and bans
 //	propose.go  turns those into the store's operations, without side effects
 //	apply.go    puts them to the store, again if the terms were out of date
@@ -41,12 +41,12 @@ type Limiter struct {
 	Observers []Observer
 
 	options Options
-	delays  delays
+	delays  *delays
 }
 
 // New makes a limiter.
 func New(a *accounts.Accounts, options Options) *Limiter {
-	return &Limiter{Accounts: a, options: options, delays: delays{released: make(chan struct{})}}
+	return &Limiter{Accounts: a, options: options, delays: newDelays()}
 }
 
 // Rules are the rules in force.
@@ -59,7 +59,7 @@ func (l *Limiter) Decide(ctx context.Context, call *Call, v *Verdict) error {
 	}
 	started := time.Now()
 	err := l.decide(ctx, call, v)
-	event := Event{Call: call, Verdict: v, Err: err, Started: started, Took: time.Since(started)}
+	event := Event{Call: call.inCanonicalForm(v), Verdict: v, Err: err, Started: started, Took: time.Since(started)}
 	for _, observer := range l.Observers {
 		observer.Observe(ctx, event)
 	}
@@ -90,6 +90,7 @@ func (l *Limiter) decide(ctx context.Context, call *Call, v *Verdict) error {
 	}
 	r.describe(v)
 	if !r.hasLimits() {
+		v.mergeReadings(r, len(call.Items))
 		if call.Intent == Reserve {
 			v.Reservation = emptyReservation()
 		}
@@ -97,7 +98,9 @@ func (l *Limiter) decide(ctx context.Context, call *Call, v *Verdict) error {
 	}
 
 	r.now = l.Accounts.Store.Now()
-	r.maxDelay = l.delays.longest(ctx, call, r.domain)
+	held := l.delays.admit(ctx, call, r)
+	defer held.leave()
+	r.patience = held.patience
 	r.recall(l.Accounts)
 	d.start(ctx, r.receiptsFor(call), call.RequestID != "")
 	if err := d.apply(ctx, l.Accounts); err != nil {
@@ -106,6 +109,7 @@ func (l *Limiter) decide(ctx context.Context, call *Call, v *Verdict) error {
 	d.judge(v)
 	l.penalize(d, v)
 	v.bind(r)
+	v.mergeReadings(r, len(call.Items))
 	if l.options.Shadow && !v.Allowed {
 		v.Allowed = true
 		v.Shadowed = true
@@ -122,7 +126,7 @@ func (l *Limiter) decide(ctx context.Context, call *Call, v *Verdict) error {
 
 // Usage reads a descriptor's counters. plan is the one that its calls bring, if they do.
 func (l *Limiter) Usage(ctx context.Context, subject descriptor.Subject, plan string) (*Verdict, error) {
-	asked, err := l.Accounts.CheckCounted(subject, plan)
+	asked, err := l.Accounts.CheckCounted(ctx, subject, plan)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,8 @@ type request struct {
 	domain  *rules.Domain
 	intent  Intent
 	options Options
-	items   []item
+	// items has the call's descriptors in order, and after them the other readings of disputed paths.
+	items []item
 	// cost is what the call as a whole states, or else what the rules say.
 	cost     uint64
 	isExempt bool
@@ -24,10 +25,12 @@ type request struct {
 	namedPlan string
 	// accountAddress is zero if the call has no account, or the domain has no terms for accounts.
 	accountAddress descriptor.Address
+	// formerAccount is where the account's record may be under another spelling.
+	formerAccount []descriptor.Address
 
 	now algorithms.Micros
-	// maxDelay is how long the caller can wait for its turn.
-	maxDelay algorithms.Micros
+	// patience is how far off the call's turn may be.
+	patience patience
 	// id is what its receipts and its concurrency slots are named after. It is zero if it has neither.
 	id descriptor.Digest
 	// settlement is set if the request settles a reservation, and has no call.
@@ -40,6 +43,12 @@ type request struct {
 
 // item is one descriptor of a request.
 type item struct {
+	// position is that of the descriptor in the call.
+	position int
+	// asked is the descriptor as it came, and canonical is what observers are shown.
+	asked, canonical descriptor.Descriptor
+	// isDisputed means that servers differ on where its path leads. isOtherReading marks all but the usual one.
+	isDisputed, isOtherReading bool
 	// node is nil if no rule matches.
 	node *rules.Node
 	// override is the limit that came with the call, which stands in for the node's.
@@ -49,6 +58,8 @@ type item struct {
 	address descriptor.Address
 	// own is nil if the domain has no records.
 	own *store.Version
+	// former is where its record may be under another spelling.
+	former []descriptor.Address
 
 	cost float64
 	// isReported means that the descriptor states its own cost, which may be usage that has already happened.
@@ -71,7 +82,10 @@ func (i *item) counter(limit *rules.Limit) descriptor.Address {
 	return descriptor.Address{ID: i.address.ID.With(limit.Counter), Tag: i.address.Tag}
 }
 
-func (r *request) isQuota(i *item) bool { return r.options.Quota || i.node.Quota }
+// isQuota is false for another reading, or a client could add a quota that is not over and so get past the rest.
+func (r *request) isQuota(i *item) bool {
+	return (r.options.Quota || i.node.Quota) && !i.isOtherReading
+}
 
 func (r *request) reset(domain *rules.Domain) {
 	*r = request{domain: domain, items: r.items[:0], versions: r.versions[:0]}
@@ -86,40 +100,41 @@ func (r *request) match(domain *rules.Domain, call *Call, options Options) error
 	if domain == nil {
 		return nil
 	}
-	r.cost = costOf(domain, call)
+	highestCost, isPriced := uint64(0), false
 	for i := range call.Items {
-		if err := r.matchItem(&call.Items[i], &r.items[i]); err != nil {
+		resolved := domain.Resolve(call.Items[i].Descriptor)
+		r.isExempt = r.isExempt || resolved.IsExempt
+		highestCost = max(highestCost, resolved.Cost)
+		isPriced = isPriced || resolved.HasCost
+		if err := r.matchItem(i, &call.Items[i], &resolved); err != nil {
 			return invalid.Errorf("the limit of descriptor %d: %v", i+1, err)
 		}
 	}
-	if domain.HasAccountTerms {
-		r.accountAddress = r.findAccount(call)
-	}
-	return nil
-}
-
-func costOf(domain *rules.Domain, call *Call) uint64 {
-	if call.Cost != 0 {
-		return call.Cost
-	}
-	highest, isPriced := uint64(0), false
-	for i := range call.Items {
-		if cost, matches := domain.Cost(call.Items[i].Descriptor); matches {
-			highest, isPriced = max(highest, cost), true
+	r.cost = call.Cost
+	if call.Cost == 0 {
+		r.cost = 1
+		if isPriced {
+			r.cost = highestCost
 		}
 	}
-	if !isPriced {
-		return 1
+	for i := range r.items {
+		r.items[i].price(&call.Items[r.items[i].position], r.cost)
 	}
-	return highest
+	if domain.HasAccountTerms {
+		r.findAccount(call)
+	}
+	return nil
 }
 
 // amountOf keeps a cost within what Lua holds exactly, and above every limit if it was.
 func amountOf(cost uint64) float64 { return float64(min(cost, 2*algorithms.MaxAmount)) }
 
-func (r *request) matchItem(asked *Item, matched *item) error {
-	domain := r.domain
-	r.isExempt = r.isExempt || domain.Exempts(asked.Descriptor)
+func (r *request) matchItem(position int, asked *Item, resolved *rules.Resolution) error {
+	domain, matched := r.domain, &r.items[position]
+	matched.position = position
+	matched.asked = asked.Descriptor
+	matched.canonical = resolved.Canonical
+	matched.isDisputed = resolved.IsDisputed
 	switch {
 	case domain.IsPlan(asked.Descriptor):
 		if plan := asked.Descriptor[0].Value; slices.Contains(domain.Plans, plan) {
@@ -130,36 +145,50 @@ func (r *request) matchItem(asked *Item, matched *item) error {
 		if err != nil {
 			return err
 		}
-		matched.node = limit.Node
 		matched.override = []*rules.Limit{limit}
-		matched.counted = asked.Descriptor
+		matched.place(domain, limit.Node, resolved.Canonical)
 	default:
-		matched.node, matched.counted = domain.Match(asked.Descriptor)
-	}
-	if matched.isCounted() {
-		matched.address = matched.counted.Locate(domain.Name, domain.ShardBy)
-	}
-	matched.isReported = asked.HasCost
-	matched.isRefund = asked.Refund
-	matched.cost = amountOf(r.cost)
-	if asked.HasCost {
-		matched.cost = amountOf(asked.Cost)
+		matched.place(domain, resolved.Node, resolved.Counted)
+		r.addReadings(position, resolved.Others)
 	}
 	return nil
 }
 
-func (r *request) findAccount(call *Call) descriptor.Address {
-	entry, found := call.Find(r.domain.PlanBy)
+func (i *item) place(domain *rules.Domain, node *rules.Node, counted descriptor.Descriptor) {
+	i.node = node
+	i.counted = counted
+	if i.isCounted() {
+		i.address = counted.Locate(domain.Name, domain.ShardBy)
+	}
+}
+
+func (i *item) price(asked *Item, costOfCall uint64) {
+	i.isReported = asked.HasCost
+	i.isRefund = asked.Refund
+	i.cost = amountOf(costOfCall)
+	if asked.HasCost {
+		i.cost = amountOf(asked.Cost)
+	}
+}
+
+func (r *request) findAccount(call *Call) {
+	asked, found := call.Find(r.domain.PlanBy)
 	if !found {
-		return descriptor.Address{}
+		return
+	}
+	account := r.domain.CanonicalAccount(asked)
+	if account != asked {
+		canonical := descriptor.Descriptor{account}
+		r.formerAccount = r.formerAddresses(descriptor.Descriptor{asked}, canonical, canonical)
 	}
 	for i := range r.items {
 		// The account is usually a descriptor of the call, whose digest need not be worked out again.
-		if matched := &r.items[i]; matched.isCounted() && len(matched.counted) == 1 && matched.counted[0] == entry {
-			return matched.address
+		if matched := &r.items[i]; matched.isCounted() && len(matched.counted) == 1 && matched.counted[0] == account {
+			r.accountAddress = matched.address
+			return
 		}
 	}
-	return descriptor.Descriptor{entry}.Locate(r.domain.Name, r.domain.ShardBy)
+	r.accountAddress = descriptor.Descriptor{account}.Locate(r.domain.Name, r.domain.ShardBy)
 }
 
 // hasLimits reports whether the store has to be asked.
@@ -182,7 +211,7 @@ func (r *request) describe(v *Verdict) {
 	v.Exempt = r.isExempt
 	for i := range r.items {
 		matched := &r.items[i]
-		status := Status{Address: matched.address, Node: matched.node}
+		status := Status{Descriptor: matched.canonical, Address: matched.address, Node: matched.node}
 		if matched.node != nil && !matched.node.Counts {
 			status.Unlimited = hasUnlimited(matched.limitsIn(r.domain.DefaultPlan))
 		}

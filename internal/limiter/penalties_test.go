@@ -78,10 +78,8 @@ func TestACallIsHeldForItsTurnButNeverPastItsDeadline(t *testing.T) {
 		}
 		for _, c := range []struct {
 			timeout, took time.Duration
-			waiting       int64
 			allowed       bool
-		}{{20 * time.Millisecond, 0, 0, true}, {10 * time.Second, 0, 0, false}, {time.Minute, 0, maxWaiting, false}, {time.Minute, 10 * time.Second, 0, true}} {
-			s.delays.waiting.Store(c.waiting)
+		}{{20 * time.Millisecond, 0, true}, {10 * time.Second, 0, false}, {time.Minute, 10 * time.Second, true}} {
 			if allowed, took := decide(c.timeout); allowed != c.allowed || took != c.took {
 				t.Errorf("%+v: allowed %v after %v", c, allowed, took)
 			}

@@ -67,7 +67,7 @@ func (r *request) propose(plan string, p *proposal) {
 			continue
 		}
 		r.claimLimits(p, i, replaced)
-		ban := accounts.BanOf(termsOf(matched.own), r.now)
+		ban := accounts.BanOf(r.ownTerms(matched), r.now)
 		p.isBanned = p.isBanned || ban != nil && !ban.Challenge && !matched.isRefund && r.intent != Inspect
 	}
 	for i := range p.claims {
@@ -82,6 +82,10 @@ func (r *request) propose(plan string, p *proposal) {
 // replacedIn names the limits that the request's other limits drop.
 func (r *request) replacedIn(plan string) (names []string) {
 	for i := 0; r.domain.Replaces && i < len(r.items); i++ {
+		if r.items[i].isDisputed {
+			// Its path may lead elsewhere than to the rule that would lift a limit.
+			continue
+		}
 		for _, limit := range r.items[i].limitsIn(plan) {
 			names = append(names, limit.Replaces...)
 		}
@@ -99,7 +103,7 @@ func (r *request) claimLimits(p *proposal, index int, replaced []string) {
 			continue
 		}
 		c := claim{item: index, limit: limit, cost: matched.cost}
-		c.meter = accounts.MeterOf(limit, termsOf(r.account), termsOf(matched.own), r.now)
+		c.meter = accounts.MeterOf(limit, r.accountTerms(), r.ownTerms(matched), r.now)
 		if limit.Algorithm == rules.Concurrency {
 			c.cost = 1
 		}
@@ -161,13 +165,11 @@ func (r *request) weigh(p *proposal, index int) {
 		c.need = 0
 	}
 	if c.limit.OnExceed == rules.Delay && c.need <= c.meter.Burst {
-		// A call may go as deep into debt as the bucket refills while it waits.
-		wait := min(r.maxDelay, algorithms.For(c.limit.MaxDelay))
-		c.grace = float64(wait) * c.meter.Limit / float64(c.meter.Window.Length)
+		c.grace = r.patience.graceFor(c)
 	}
 
 	isFirst := d.leader == index
-	sync := accounts.SyncOf(c.limit, termsOf(matched.own), r.now)
+	sync := accounts.SyncOf(c.limit, r.ownTerms(matched), r.now)
 	if isFirst || sync < d.sync {
 		d.sync = sync
 	}

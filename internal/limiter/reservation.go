@@ -63,13 +63,14 @@ func (d *decision) reservation() *reservation {
 	if at == 0 {
 		at = r.now
 	}
+	account := r.holderOf(r.accountAddress, r.formerAccount)
 	made := &reservation{reservationHeader: reservationHeader{
 		ID:            r.id,
 		At:            int64(at),
 		Expires:       int64(at + r.reservationLife()),
 		Domain:        descriptor.Sum(r.domain.Name),
-		Account:       r.accountAddress.ID,
-		AccountTag:    uint32(r.accountAddress.Tag),
+		Account:       account.ID,
+		AccountTag:    uint32(account.Tag),
 		NamedPlan:     descriptor.Sum(r.namedPlan),
 		HasRequestID:  d.txn.Retryable,
 		IsProvisional: result.Degraded,

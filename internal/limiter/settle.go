@@ -169,11 +169,11 @@ func (r *request) proposeSettlement(p *proposal) {
 			continue
 		}
 		c := claim{item: i, demand: len(p.demands), limit: limit}
-		c.meter = accounts.MeterOf(limit, termsOf(r.account), termsOf(matched.own), r.now)
+		c.meter = accounts.MeterOf(limit, r.accountTerms(), r.ownTerms(matched), r.now)
 		op := r.opOn(&c)
 		r.settleLine(&op, line, limit)
 		isAboutEstimate := op.At != 0
-		if isAboutEstimate && accounts.WasResetSince(limit, termsOf(matched.own), op.At) {
+		if isAboutEstimate && accounts.WasResetSince(limit, r.ownTerms(matched), op.At) {
 			op.Kind = store.Peek
 		}
 		p.demands = append(p.demands, demand{counter: op.Counter, leader: len(p.claims), firstOp: len(p.ops), lastOp: len(p.ops)})

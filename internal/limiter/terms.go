@@ -16,8 +16,15 @@ func (r *request) recall(a *accounts.Accounts) {
 	if !domain.HasAccountTerms && !domain.NeedsRecords && !a.Store.MayHaveRecords(domain.Name, r.now) {
 		return
 	}
+	formerCount := len(r.formerAccount)
+	for i := range r.items {
+		if matched := &r.items[i]; matched.isCounted() {
+			matched.former = r.formerAddresses(matched.asked, matched.canonical, matched.counted)
+			formerCount += len(matched.former)
+		}
+	}
 	// With room for all, appending cannot move the versions that are pointed to.
-	r.versions = slices.Grow(r.versions, 1+len(r.items))
+	r.versions = slices.Grow(r.versions, 1+len(r.items)+formerCount)
 	if r.accountAddress != (descriptor.Address{}) {
 		r.account = r.versionOf(r.accountAddress)
 		r.account.IsAccount = true
@@ -26,6 +33,9 @@ func (r *request) recall(a *accounts.Accounts) {
 		if matched := &r.items[i]; matched.isCounted() {
 			matched.own = r.versionOf(matched.address)
 		}
+	}
+	if formerCount > 0 {
+		r.expectFormer()
 	}
 	a.Cache.Recall(r.versions, r.now)
 }
@@ -53,6 +63,11 @@ func (r *request) learn(result *store.Result, cache *accounts.Cache) {
 	}
 }
 
+// accountTerms and ownTerms are nil if there is no such record.
+func (r *request) accountTerms() *store.Terms { return r.withFormer(r.account, r.formerAccount) }
+
+func (r *request) ownTerms(i *item) *store.Terms { return r.withFormer(i.own, i.former) }
+
 func termsOf(version *store.Version) *store.Terms {
 	if version == nil {
 		return nil
@@ -61,7 +76,7 @@ func termsOf(version *store.Version) *store.Terms {
 }
 
 // plan is the one that applies, as far as is known.
-func (r *request) plan() string { return accounts.PlanOf(r.domain, termsOf(r.account), r.namedPlan) }
+func (r *request) plan() string { return accounts.PlanOf(r.domain, r.accountTerms(), r.namedPlan) }
 
 // planIsUnknown reports whether the account could be on any of the domain's plans.
 func (r *request) planIsUnknown() bool {

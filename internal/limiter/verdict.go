@@ -40,6 +40,8 @@ type Verdict struct {
 
 // Status is the answer for one descriptor.
 type Status struct {
+	// Descriptor is in canonical form. It is nil if the rules have no such domain.
+	Descriptor descriptor.Descriptor
 	// Address is zero if the descriptor has no limits.
 	Address descriptor.Address
 	// Node is nil if no rule matched.

@@ -12,22 +12,35 @@ import (
 // Explain tells, a line at a time, how a descriptor is matched and what limits it.
 func (d *Domain) Explain(asked descriptor.Descriptor) (lines []string) {
 	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	if d.Exempts(asked) {
+	resolved := d.Resolve(asked)
+	if !slices.Equal(resolved.Canonical, asked) {
+		say("in canonical form this is %s", d.Secrets.Text(resolved.Canonical))
+	}
+	if resolved.IsExempt {
 		say("exempt: a call that holds this descriptor is neither limited nor counted")
 	}
-	if cost, ok := d.Cost(asked); ok {
-		say("costs: a call that holds this descriptor costs %d", cost)
+	if resolved.HasCost {
+		say("costs: a call that holds this descriptor costs %d", resolved.Cost)
+	}
+	for _, other := range resolved.Others {
+		say("some servers route it as %s, so the limits of %s (%s) apply too", d.Secrets.Text(other.Canonical), other.Node.Label, other.Node.Position)
 	}
 	if d.IsPlan(asked) {
 		say("names the call's plan, unless its %s has one stored; the plans are %s", d.PlanBy, strings.Join(d.Plans, ", "))
 		return lines
 	}
+	nothing := "nothing"
+	if resolved.Others != nil {
+		nothing = "nothing else"
+	}
 	node := &d.Root
 	for i, entry := range asked {
-		shown, child := d.Secrets.Text(asked[i:i+1]), node.child(entry)
+		canonical := d.canonical(entry)
+		child := node.child(&canonical)
+		shown := d.Secrets.Text(resolved.Canonical[i : i+1])
 		if child == nil {
-			say("%s matches no rule at level %d, so nothing limits this descriptor", shown, i+1)
-			if nearest := node.nearest(entry); nearest != nil {
+			say("%s matches no rule at level %d, so %s limits this descriptor", shown, i+1, nothing)
+			if nearest := node.nearest(resolved.Canonical[i]); nearest != nil {
 				say("the nearest rule is %s (%s)", nearest.Label, nearest.Position)
 			} else if node.Parent != nil {
 				say("%s has no rules below it, and a longer descriptor does not inherit its limits", node.Label)
@@ -40,7 +53,7 @@ func (d *Domain) Explain(asked descriptor.Descriptor) (lines []string) {
 			how = "by its key, with a counter for each value"
 		case child.SharesThreshold:
 			how = "by wildcard, with one counter for all values"
-		case child.Entry != entry:
+		case child.Entry != resolved.Canonical[i]:
 			how = "by wildcard, with a counter for each value"
 		}
 		say("%s matches %s (%s) %s", shown, child.Label, child.Position, how)
@@ -54,7 +67,7 @@ func (d *Domain) Explain(asked descriptor.Descriptor) (lines []string) {
 		}
 	}
 	if len(lines) == matched {
-		say("that rule has no limit of its own, so nothing limits this descriptor")
+		say("that rule has no limit of its own, so %s limits this descriptor", nothing)
 		if len(node.Children) > 0 {
 			say("the nearest rule is %s (%s), which needs another entry", node.Children[0].Label, node.Children[0].Position)
 		}

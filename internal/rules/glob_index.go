@@ -3,11 +3,14 @@ package rules
 import (
 	"math"
 	"slices"
+	"strings"
 )
 
 // glob is a pattern split at each "*". Its first part is its prefix, its last
 // is its suffix, and those between them are its pieces.
 type glob []string
+
+func newGlob(pattern string) glob { return strings.Split(pattern, "*") }
 
 func (g glob) prefix() string { return g[0] }
 
@@ -31,7 +34,7 @@ type rankedGlob struct {
 }
 
 // globIndex finds the first of many globs that matches a text, without trying
-// each in turn. It narrows them by prefix, then by suffix, then by their pieces.
+// each in turn. It narrows them by prefix, then by suffix, then by their pieces. A nil index is empty.
 type globIndex struct {
 	literals map[string]rank // the globs without a "*"
 
@@ -43,6 +46,9 @@ type globIndex struct {
 
 // newGlobIndex needs the globs in order of rank.
 func newGlobIndex(globs []rankedGlob) *globIndex {
+	if len(globs) == 0 {
+		return nil
+	}
 	x := &globIndex{literals: map[string]rank{}}
 	x.prefixes.side = atStart
 	x.suffixes.side = atEnd
@@ -85,6 +91,9 @@ func groupGlobs(globs []rankedGlob, by func(glob) string) map[string][]rankedGlo
 
 // first returns the lowest rank below best of a glob that matches the text, or else best.
 func (x *globIndex) first(text string, best rank) rank {
+	if x == nil {
+		return best
+	}
 	literal, isLiteral := x.literals[text]
 	if isLiteral {
 		best = min(best, literal)

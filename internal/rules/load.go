@@ -28,7 +28,10 @@ const (
 // Schema lists every field of a rule file.
 var Schema = yamlfile.Schema{
 	// Envoy Gateway's dumps have a name, which means nothing here.
-	inDomain: {"domain", "descriptors", "shard_by", "on_store_failure", "default_plan", "plan_by", "help_url", "exempt", "costs", "http", "name"},
+	inDomain: {
+		"domain", "descriptors", "shard_by", "on_store_failure", "default_plan", "plan_by", "help_url",
+		"exempt", "costs", "path_keys", "ipv6_prefix", "http", "name",
+	},
 	inDescriptor: {
 		"key", "value", "descriptors", "rate_limit", "rate_limits", "plans",
 		"shadow_mode", "quota_mode", "share_threshold", "detailed_metric", "value_to_metric", "metadata",
@@ -54,7 +57,8 @@ type Options struct {
 	// HidePlanKey leaves it to Secrets alone whether the values that hold plans are shown.
 	HidePlanKey bool
 	// Lenient reads a folder as envoyproxy/ratelimit does: files of any name,
-	// none at all, and only a warning for a field in the wrong place.
+	// none at all, and only a warning for a field in the wrong place. Paths and
+	// addresses are left as they came, unless a domain has path_keys or ipv6_prefix.
 	Lenient bool
 }
 
@@ -113,8 +117,9 @@ func (l *loader) finish(source string) (*Set, error) {
 	if len(set.Domains) == 0 && !l.Lenient {
 		return nil, fmt.Errorf("%s holds no rules: a rule file ends in .yaml, .yml or .json and has a domain", source)
 	}
-	for _, domain := range set.Domains {
-		domain.buildIndexes()
+	for _, name := range set.Names() {
+		set.Domains[name].buildIndexes()
+		l.checkCosts(set.Domains[name])
 	}
 	set.Warnings = l.Warnings
 	return set, nil

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"net/netip"
-	"net/url"
-	"path"
 	"slices"
 	"strings"
 
@@ -25,10 +23,9 @@ type Mapping struct {
 	// Headers are the canonical names of the headers that it may read.
 	Headers []string
 
-	domain     *Domain
-	proxies    []netip.Prefix
-	ipv6Prefix int
-	patterns   []pattern
+	domain   *Domain
+	proxies  []netip.Prefix
+	patterns []pattern
 }
 
 type pattern struct {
@@ -42,7 +39,7 @@ type source struct {
 }
 
 func newMapping(d *Domain) *Mapping {
-	return &Mapping{Headers: []string{"X-Forwarded-For", "User-Agent", "Cookie"}, domain: d, ipv6Prefix: 64}
+	return &Mapping{Headers: []string{"X-Forwarded-For", "User-Agent", "Cookie"}, domain: d}
 }
 
 // GuessMapping is for rules with no http section. It makes each of their
@@ -50,9 +47,9 @@ func newMapping(d *Domain) *Mapping {
 func (d *Domain) GuessMapping() *Mapping {
 	m := newMapping(d)
 	obvious := map[string]func(*Request) string{
-		"remote_address": func(r *Request) string { return m.addressOf(r, "remote_address") },
+		"remote_address": m.addressOf,
 		"user_agent":     func(r *Request) string { return r.Header.Get("User-Agent") },
-		"method":         methodOf, "access": accessOf, "endpoint": pathOf, "path": pathOf,
+		"method":         methodOf, "access": accessOf, "endpoint": m.guessedPath("endpoint"), "path": m.guessedPath("path"),
 	}
 	made := map[string]bool{}
 	for node := range d.Nodes() {
@@ -70,12 +67,17 @@ func (d *Domain) GuessMapping() *Mapping {
 	return m
 }
 
+// guessedPath cleans the path itself if the key is not one of path_keys, since nothing after it will.
+func (m *Mapping) guessedPath(key string) func(*Request) string {
+	if m.domain.IsPathKey(key) {
+		return pathOf
+	}
+	return func(r *Request) string { return descriptor.ParsePath(pathOf(r)).Clean }
+}
+
 func readMapping(fields yamlfile.Fields, d *Domain) *Mapping {
 	m := newMapping(d)
 	m.proxies = readNetworks(fields.Get("trusted_proxies"))
-	if bits := fields.Get("ipv6_prefix"); bits.Present() {
-		m.ipv6Prefix = int(bits.Whole(1, 128))
-	}
 	var keys []string
 	for _, item := range fields.Need("descriptors", "[{entries: [{key: remote_address, from: address}]}]").List() {
 		descriptorFields := item.Fields(inHTTPPattern)
@@ -114,14 +116,7 @@ func (m *Mapping) readSource(fields yamlfile.Fields, proxies yamlfile.Value) sou
 		readers = append(readers, func(*Request) string { return value })
 	}
 	if from := fields.Get("from"); from.Present() {
-		choice := from.Choice("method", "access", "path", "address")
-		readers = append(readers, []func(*Request) string{
-			methodOf, accessOf, pathOf,
-			func(r *Request) string { return m.addressOf(r, s.key) },
-		}[choice])
-		if choice == 3 && !proxies.Present() {
-			from.Warn("without trusted_proxies the address is that of the gateway itself, so all of its clients share a counter")
-		}
+		readers = append(readers, m.readFrom(from, s.key, proxies))
 	}
 	if len(readers) != 1 {
 		fields.Fail("an entry takes its value from exactly one of header, cookie, from and value")
@@ -129,6 +124,32 @@ func (m *Mapping) readSource(fields yamlfile.Fields, proxies yamlfile.Value) sou
 	}
 	s.read = readers[0]
 	return s
+}
+
+// readFrom also tells the domain that the key holds paths or addresses, if it does.
+func (m *Mapping) readFrom(from yamlfile.Value, key string, proxies yamlfile.Value) func(*Request) string {
+	choices := []string{"method", "access", "path", "address"}
+	switch choices[from.Choice(choices...)] {
+	case "access":
+		return accessOf
+	case "path":
+		m.domain.pathKeys = withKey(m.domain.pathKeys, key)
+		return pathOf
+	case "address":
+		if !proxies.Present() {
+			from.Warn("without trusted_proxies the address is that of the gateway itself, so all of its clients share a counter")
+		}
+		m.domain.addressKeys = withKey(m.domain.addressKeys, key)
+		return m.addressOf
+	}
+	return methodOf
+}
+
+func withKey(keys []string, key string) []string {
+	if slices.Contains(keys, key) {
+		return keys
+	}
+	return append(keys, key)
 }
 
 // Descriptors maps the request. As in Envoy, a descriptor with an entry that has no value is left out.
@@ -161,23 +182,20 @@ func accessOf(r *Request) string {
 	return "write"
 }
 
-// pathOf gives one spelling to all that a server would route alike, such as //login and /%6cogin?x.
+// pathOf is the path as the client spelled it, without a query or a host. Domain.Resolve does the rest.
 func pathOf(r *Request) string {
-	text := r.URI
-	if end := strings.IndexAny(text, "?#"); end >= 0 {
-		text = text[:end]
+	if path, isURL := descriptor.PathOfURL(r.URI); isURL {
+		return path
 	}
-	if _, rest, absolute := strings.Cut(text, "://"); absolute && !strings.HasPrefix(text, "/") {
-		_, text, _ = strings.Cut(rest, "/")
+	path := descriptor.WithoutQuery(r.URI)
+	if !strings.HasPrefix(path, "/") {
+		return "/" + path
 	}
-	if plain, err := url.PathUnescape(text); err == nil {
-		text = plain
-	}
-	return path.Clean("/" + text)
+	return path
 }
 
 // addressOf walks X-Forwarded-For from the right for as long as the hop that wrote it is trusted.
-func (m *Mapping) addressOf(r *Request, key string) string {
+func (m *Mapping) addressOf(r *Request) string {
 	client := r.Peer.Unmap().WithZone("")
 	hops := strings.Join(r.Header["X-Forwarded-For"], ",")
 	for hops != "" && (!client.IsValid() || covers(m.proxies, host(client))) {
@@ -191,19 +209,8 @@ func (m *Mapping) addressOf(r *Request, key string) string {
 	if !client.IsValid() {
 		return ""
 	}
-	// An exempt host keeps its own address, since its whole prefix may not be exempt.
-	if client.Is4() || m.domain.Exempts(descriptor.Descriptor{{Key: key, Value: client.String()}}) {
-		return client.String()
-	}
-	return netip.PrefixFrom(client, m.ipv6Prefix).Masked().String()
+	return client.String()
 }
 
 // ParseAddress reads an address with or without a port. It is invalid if the text is neither.
-func ParseAddress(text string) netip.Addr {
-	address, err := netip.ParseAddr(text)
-	if err != nil {
-		withPort, _ := netip.ParseAddrPort(text)
-		address = withPort.Addr()
-	}
-	return address.Unmap().WithZone("")
-}
+func ParseAddress(text string) netip.Addr { return descriptor.ParseIP(text) }

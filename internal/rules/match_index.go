@@ -4,47 +4,85 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 )
 
 // domainIndex answers for a domain's exempt and costs lists.
 type domainIndex struct {
-	exemptValues   *entryIndex[struct{}]
-	exemptNetworks map[string]*networkSet // by key
-	costs          *entryIndex[uint64]
+	// exemptValues matches values in canonical form, and exemptSpellings as they are written.
+	exemptValues, exemptSpellings *entryIndex[exemption]
+	exemptNetworks                map[string]*networkSet // by key
+	costs                         *entryIndex[uint64]
+}
+
+type exemption struct {
+	isLiteral, isWildcard bool
 }
 
 // buildIndexes must be called once the domain is read, and before anything is matched.
 func (d *Domain) buildIndexes() {
-	d.Root.wildcards = indexWildcards(d.Root.Children)
+	d.indexChildren(&d.Root)
 	for node := range d.Nodes() {
-		node.wildcards = indexWildcards(node.Children)
+		d.indexChildren(node)
 	}
+	exemptions := d.exemptPatterns()
 	d.index = domainIndex{
-		exemptValues:   indexValues(d.exempt),
-		exemptNetworks: indexNetworks(d.exempt),
-		costs:          indexCosts(d.costs),
+		exemptValues:    newEntryIndex(&d.spelling, exemptions),
+		exemptSpellings: newEntryIndex(&spelling{}, exemptions),
+		exemptNetworks:  indexNetworks(d.exempt),
+		costs:           d.indexCosts(),
 	}
 }
 
-func indexWildcards(nodes []*Node) *entryIndex[*Node] {
+func (d *Domain) indexChildren(parent *Node) {
+	var wildcards []entryPattern[*Node]
+	alike := map[descriptor.Entry][]*Node{}
+	for _, child := range parent.Children {
+		if child.IsWildcard() {
+			joined := strings.Contains(child.Key, "*")
+			wildcards = append(wildcards, entryPattern[*Node]{key: child.Key, joined: joined, pattern: child.pattern, item: child})
+		}
+		if value := d.canonicalPattern(child.Key, child.Value); value != "" {
+			canonical := descriptor.Entry{Key: child.Key, Value: value}
+			alike[canonical] = append(alike[canonical], child)
+		}
+	}
+	parent.wildcards = newEntryIndex(&d.spelling, wildcards)
+
+	for canonical, nodes := range alike {
+		first := nodes[0]
+		if len(nodes) > 1 && d.IsPathKey(first.Key) {
+			first.twins = indexByCase(nodes)
+		}
+		if first.IsWildcard() {
+			continue
+		}
+		if parent.byCanonical == nil {
+			parent.byCanonical = map[descriptor.Entry]*Node{}
+		}
+		parent.byCanonical[canonical] = first
+	}
+}
+
+func indexByCase(twins []*Node) *entryIndex[*Node] {
 	var patterns []entryPattern[*Node]
-	for _, node := range nodes {
-		if node.IsWildcard() {
-			joined := strings.Contains(node.Key, "*")
-			patterns = append(patterns, entryPattern[*Node]{key: node.Key, joined: joined, glob: node.pattern, item: node})
+	for _, twin := range twins {
+		for _, pattern := range withFolder(cleanPattern(twin.Value)) {
+			patterns = append(patterns, entryPattern[*Node]{key: twin.Key, pattern: pattern, item: twin})
 		}
 	}
-	return newEntryIndex(patterns)
+	return newEntryIndex(&spelling{}, patterns)
 }
 
-func indexValues(tests []entryTest) *entryIndex[struct{}] {
-	var patterns []entryPattern[struct{}]
-	for _, test := range tests {
-		if test.value != nil {
-			patterns = append(patterns, entryPattern[struct{}]{key: test.key, glob: test.value})
+func (d *Domain) exemptPatterns() (patterns []entryPattern[exemption]) {
+	for _, test := range d.exempt {
+		if test.networks == nil {
+			item := exemption{isLiteral: d.isLiteral(test.key, test.pattern), isWildcard: strings.Contains(test.pattern, "*")}
+			patterns = append(patterns, entryPattern[exemption]{key: test.key, pattern: test.pattern, item: item})
 		}
 	}
-	return newEntryIndex(patterns)
+	return patterns
 }
 
 func indexNetworks(tests []entryTest) map[string]*networkSet {
@@ -61,16 +99,11 @@ func indexNetworks(tests []entryTest) map[string]*networkSet {
 }
 
 // indexCosts puts the highest cost first, so that the first match is the one to charge.
-func indexCosts(tests []entryTest) *entryIndex[uint64] {
-	anyValue := glob{"", ""}
+func (d *Domain) indexCosts() *entryIndex[uint64] {
+	slices.SortStableFunc(d.costs, func(a, b entryTest) int { return cmp.Compare(b.cost, a.cost) })
 	var patterns []entryPattern[uint64]
-	for _, test := range tests {
-		values := test.value
-		if values == nil {
-			values = anyValue
-		}
-		patterns = append(patterns, entryPattern[uint64]{key: test.key, glob: values, item: test.cost})
+	for _, test := range d.costs {
+		patterns = append(patterns, entryPattern[uint64]{key: test.key, pattern: test.pattern, item: test.cost})
 	}
-	slices.SortFunc(patterns, func(a, b entryPattern[uint64]) int { return cmp.Compare(b.item, a.item) })
-	return newEntryIndex(patterns)
+	return newEntryIndex(&d.spelling, patterns)
 }

@@ -40,8 +40,8 @@ func TestMatch(t *testing.T) {
 		"route/*=route/*": "route/*=route/* route/*=route/*", "route/1=route/2": "route/*=route/* route/1=route/2",
 	} {
 		got := ""
-		if node, counted := d.Match(asked(t, text)); node != nil {
-			got = node.Key + "=" + node.Value + " " + shown.Text(counted)
+		if r := d.Resolve(asked(t, text)); r.Node != nil {
+			got = r.Node.Key + "=" + r.Node.Value + " " + shown.Text(r.Counted)
 		}
 		if got != want {
 			t.Errorf("%s: got %q, want %q", text, got, want)
@@ -71,11 +71,11 @@ costs: [{key: e, value: "/s*", cost: 5}, {key: e, value: /search, cost: 7}]`)
 		"ip=10.1.2.3": true, "ip=::ffff:10.1.2.3": true, "ip=2001:db8::1": true, "ip=192.0.2.9": true, "ip=10.1.0.0/16": true, "x=1,account=internal": true,
 		"ip=11.0.0.1": false, "ip=10.0.0.0/7": false, "ip=junk": false, "other=10.1.2.3": false, "account=internal2": false, "none=1": false,
 	} {
-		if d.Exempts(asked(t, text)) != want {
+		if d.Resolve(asked(t, text)).IsExempt != want {
 			t.Errorf("%s exempt: want %v", text, want)
 		}
 	}
-	if cost, _ := d.Cost(asked(t, "e=/search")); cost != 7 {
+	if cost := d.Resolve(asked(t, "e=/search")).Cost; cost != 7 {
 		t.Errorf("cost %d", cost)
 	}
 }
@@ -115,7 +115,6 @@ func TestCalendarWindows(t *testing.T) {
 
 func TestMapping(t *testing.T) {
 	d := parse(t, `domain: d
-exempt: [{key: ip, cidr: "2001:db8::7"}]
 http:
   trusted_proxies: [10.0.0.0/8]
   descriptors:
@@ -127,12 +126,14 @@ http:
 		{"10.0.0.1", "1.1.1.1, 203.0.113.9:443, 10.0.0.2", "", "http://host/x", "ip=203.0.113.9,agent=none,path=/x"},
 		{"10.0.0.1", "1.1.1.1, junk", "", "/", "ip=10.0.0.1,agent=none,path=/"},
 		{"::ffff:10.0.0.1", "2001:db8::1:2", "", "/", "ip=2001:db8::/64,agent=none,path=/"},
-		{"2001:db8::7", "", "", "/", "ip=2001:db8::7,agent=none,path=/"},
+		{"10.0.0.1", "[2001:DB8::1]", "", "/Login;a=b", "ip=2001:db8::/64,agent=none,path=/login"},
+		{"10.0.0.1", "64:ff9b::cb00:7109", "", "/%2541", "ip=203.0.113.9,agent=none,path=/%2541"},
+		{"64:ff9b::a00:1", "1.1.1.1", "", "", "ip=10.0.0.1,agent=none,path=/"},
 	} {
 		var got []string
 		header := http.Header{"X-Forwarded-For": {c.forwarded}, "Cookie": {c.cookie}}
 		for _, made := range d.HTTP.Descriptors(&Request{Peer: ParseAddress(c.peer), Method: "POST", URI: c.uri, Header: header}) {
-			got = append(got, shown.Text(made))
+			got = append(got, shown.Text(d.Resolve(made).Canonical))
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%+v: got %q", c, got)

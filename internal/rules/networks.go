@@ -3,15 +3,14 @@ package rules
 import (
 	"net/netip"
 	"slices"
-)
+	"strings"
 
-// longestNetwork is far more than any address with a zone or a prefix length
-// needs. A longer text is not parsed, since the parser copies it into its error.
-const longestNetwork = 256
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+)
 
 // parseNetwork reads an address or a CIDR. IPv4 written as IPv6 is IPv4.
 func parseNetwork(text string) (netip.Prefix, bool) {
-	if len(text) > longestNetwork {
+	if len(text) > descriptor.LongestIP {
 		return netip.Prefix{}, false
 	}
 	if address, err := netip.ParseAddr(text); err == nil {
@@ -22,6 +21,15 @@ func parseNetwork(text string) (netip.Prefix, bool) {
 		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)
 	}
 	return network.Masked(), err == nil
+}
+
+// networkOf is parseNetwork for a call's value, whose address may have brackets and a port.
+func networkOf(value string) (netip.Prefix, bool) {
+	if strings.Contains(value, "/") {
+		return parseNetwork(value)
+	}
+	address := descriptor.ParseIP(value)
+	return host(address), address.IsValid()
 }
 
 func host(address netip.Addr) netip.Prefix {
@@ -50,6 +58,17 @@ func (s *networkSet) add(network netip.Prefix) {
 	if !slices.Contains(s.lengths, network.Bits()) {
 		s.lengths = append(s.lengths, network.Bits())
 	}
+}
+
+// holds reports whether a call's value is within the networks, as it is written or as the IPv4 address that it translates.
+func (s *networkSet) holds(value string) bool {
+	network, isNetwork := networkOf(value)
+	if !isNetwork {
+		return false
+	}
+	ipv4 := descriptor.Untranslated(network.Addr())
+	isTranslated := network.IsSingleIP() && ipv4 != network.Addr()
+	return s.covers(network) || isTranslated && s.covers(host(ipv4))
 }
 
 func (s *networkSet) covers(inner netip.Prefix) bool {

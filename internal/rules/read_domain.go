@@ -42,8 +42,11 @@ func (l *loader) readDomain(name string, documents []yamlfile.Fields) *Domain {
 	if address, err := url.Parse(d.HelpURL); d.HelpURL != "" && (err != nil || !address.IsAbs()) {
 		setting("help_url").Fail("help_url must be a whole URL, such as https://example.com/limits")
 	}
+	d.spelling = l.readSpelling(documents, setting("ipv6_prefix"))
 	if http := setting("http"); http.Present() {
-		d.HTTP = readMapping(http.Fields(inHTTP), d)
+		fields := http.Fields(inHTTP)
+		d.readPrefixOfHTTP(fields.Get("ipv6_prefix"), setting("ipv6_prefix"))
+		d.HTTP = readMapping(fields, d)
 	}
 	for _, document := range documents {
 		for _, item := range document.Get("exempt").List() {
@@ -51,11 +54,11 @@ func (l *loader) readDomain(name string, documents []yamlfile.Fields) *Domain {
 			if fields.Get("value").Present() == fields.Get("cidr").Present() {
 				item.Fail("an exemption needs either value or cidr")
 			}
-			d.exempt = append(d.exempt, readEntryTest(fields))
+			d.exempt = append(d.exempt, d.readEntryTest(fields))
 		}
 		for _, item := range document.Get("costs").List() {
 			fields := item.Fields(inCost)
-			test := readEntryTest(fields)
+			test := d.readEntryTest(fields)
 			test.cost = fields.Need("cost", "5").Whole(0, algorithms.MaxAmount)
 			d.costs = append(d.costs, test)
 		}
@@ -81,10 +84,11 @@ func readFailurePolicy(value yamlfile.Value, fallback FailurePolicy) FailurePoli
 	return FailurePolicy(value.Choice("local", "allow", "deny", "error"))
 }
 
-func readEntryTest(fields yamlfile.Fields) entryTest {
-	test := entryTest{key: fields.Need("key", accountKey).Text()}
+func (d *Domain) readEntryTest(fields yamlfile.Fields) entryTest {
+	test := entryTest{key: fields.Need("key", accountKey).Text(), pattern: "*", position: fields.Position()}
 	if value := fields.Get("value"); value.Present() {
-		test.value = strings.Split(value.Text(), "*")
+		test.pattern = value.Text()
+		d.warnIfLiteral(test.key, value)
 	}
 	if cidr := fields.Get("cidr"); cidr.Present() {
 		test.networks = readNetworks(cidr)
@@ -113,6 +117,7 @@ func (l *loader) readChildren(d *Domain, parent *Node, list yamlfile.Value, dept
 		}
 		fields := item.Fields(inDescriptor)
 		n := l.readNode(parent, fields)
+		n.isLiteral = d.warnIfLiteral(n.Key, fields.Get("value"))
 		l.readLimits(d, n, fields)
 		l.readChildren(d, n, fields.Get("descriptors"), depth+1)
 	}
@@ -146,11 +151,11 @@ func (l *loader) readNode(parent *Node, fields yamlfile.Fields) *Node {
 	parent.exact[n.Entry], parent.Children = n, append(parent.Children, n)
 	switch wildKey := strings.Contains(n.Key, "*"); {
 	case wildKey && n.Value == "":
-		n.pattern = strings.Split(n.Key, "*")
+		n.pattern = n.Key
 	case wildKey:
-		n.pattern = strings.Split(n.Key+"_"+n.Value, "*")
+		n.pattern = n.Key + "_" + n.Value
 	case strings.Contains(n.Value, "*"):
-		n.pattern = strings.Split(n.Value, "*")
+		n.pattern = n.Value
 	}
 	return n
 }

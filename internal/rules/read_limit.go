@@ -26,7 +26,8 @@ func (l *loader) readLimits(d *Domain, n *Node, fields yamlfile.Fields) {
 			limit := readLimit(d, item.Fields(inLimit))
 			limit.Node, limit.Plan = n, plan
 			n.Counts = n.Counts || !limit.Unlimited
-			d.Delays, d.Replaces = d.Delays || limit.OnExceed == Delay, d.Replaces || limit.Replaces != nil
+			n.Delays = n.Delays || limit.OnExceed == Delay
+			d.Replaces = d.Replaces || limit.Replaces != nil
 			d.NeedsRecords = d.NeedsRecords || limit.Penalty != nil || limit.Sync > 0
 			if limit.FollowsAnchor() {
 				d.LongestMonthly = max(d.LongestMonthly, limit.Period.Length())

@@ -74,23 +74,25 @@ type Domain struct {
 	Secrets *descriptor.Secrets
 
 	// What the domain's limits use, so that calls can skip the rest.
-	Delays, Replaces bool
-	HasAccountTerms  bool // plans, or months that an anchor day can move
-	NeedsRecords     bool // penalties or leases, for which the very first record must hold at once
+	Replaces        bool
+	HasAccountTerms bool // plans, or months that an anchor day can move
+	NeedsRecords    bool // penalties or leases, for which the very first record must hold at once
 	// LongestMonthly is the longest period that an anchor day can move.
 	LongestMonthly time.Duration
 
+	spelling
 	exempt []entryTest
 	costs  []entryTest
 	index  domainIndex
 }
 
-// entryTest picks entries by key, and by value or address if those are given.
+// entryTest picks entries by key, and by address if networks is set, or else by value.
 type entryTest struct {
 	key      string
-	value    glob
+	pattern  string
 	networks []netip.Prefix
 	cost     uint64
+	position yamlfile.Position
 }
 
 // Node is one descriptor of a rule file.
@@ -105,6 +107,8 @@ type Node struct {
 
 	// Counts reports that the node has a limit that is not unlimited, in some plan.
 	Counts bool
+	// Delays reports that one of its limits has on_exceed: delay, in some plan.
+	Delays bool
 
 	Shadow, Quota                 bool
 	DetailedMetric, ValueToMetric bool
@@ -114,9 +118,16 @@ type Node struct {
 
 	limits     []*Limit            // without a plan
 	planLimits map[string][]*Limit // limits, then those of the plan
-	pattern    glob                // of the value, or of key_value if the key has a wildcard
+	pattern    string              // the value, or key_value if the key has a wildcard; empty if neither has
 	exact      map[descriptor.Entry]*Node
 	wildcards  *entryIndex[*Node] // nil if no child has a wildcard
+
+	// byCanonical has the first child for each path and address that the children spell out.
+	byCanonical map[descriptor.Entry]*Node
+	// twins is set on the first of several siblings whose paths have one canonical form, and has them all.
+	twins *entryIndex[*Node]
+	// isLiteral means that the value is compared with paths as they came.
+	isLiteral bool
 }
 
 // LimitsFor returns the limits that apply under a plan.
@@ -131,7 +142,7 @@ func (n *Node) LimitsFor(plan string) []*Limit {
 func (n *Node) HasPlans() bool { return n.planLimits != nil }
 
 // IsWildcard reports whether the node's key or value holds a "*".
-func (n *Node) IsWildcard() bool { return n.pattern != nil }
+func (n *Node) IsWildcard() bool { return n.pattern != "" }
 
 // Path lists the nodes from the top level down to n.
 func (n *Node) Path() []*Node {

@@ -113,7 +113,7 @@ func TestWildcardsMatchAsIfTriedInFileOrder(t *testing.T) {
 
 		for range 100 {
 			entry := descriptor.Entry{Key: randomText(random, "aaab", 1, 1), Value: randomText(random, "aabb__*", 0, 30)}
-			node, _ := d.Match(descriptor.Descriptor{entry})
+			node := d.Resolve(descriptor.Descriptor{entry}).Node
 			got := slices.Index(d.Root.Children, node)
 			want := naiveMatch(rules, entry)
 			if got != want {
@@ -159,7 +159,8 @@ func TestACallCostsTheHighestEntryThatItMatches(t *testing.T) {
 					}
 				}
 			}
-			got, matched := d.Cost(asked)
+			resolved := d.Resolve(asked)
+			got, matched := resolved.Cost, resolved.HasCost
 			if matched != (len(matching) > 0) || got != slices.Max(append(matching, 0)) {
 				t.Fatalf("seed %d: %+v costs %d (%v), but matches the costs %v", seed, asked, got, matched, matching)
 			}
@@ -187,7 +188,7 @@ func TestAnAddressIsExemptIfAnyNetworkCoversIt(t *testing.T) {
 
 	for range 2000 {
 		network := randomNetwork()
-		got := d.Exempts(descriptor.Descriptor{{Key: "ip", Value: network.String()}})
+		got := d.Resolve(descriptor.Descriptor{{Key: "ip", Value: network.String()}}).IsExempt
 		if got != covers(networks, network) {
 			t.Fatalf("%v: exempt is %v", network, got)
 		}
@@ -257,8 +258,7 @@ func BenchmarkMatch(b *testing.B) {
 		b.Run(shape.name, func(b *testing.B) {
 			d := domainOf(b, "descriptors", shape.items(""))
 			benchmarkCalls(b, shape.asked, func(asked descriptor.Descriptor) bool {
-				node, _ := d.Match(asked)
-				return node != nil
+				return d.Resolve(asked).Node != nil
 			})
 		})
 	}
@@ -275,7 +275,7 @@ func BenchmarkMatchOfAHugeValue(b *testing.B) {
 			d := domainOf(b, "descriptors", shape.items(""))
 			asked := descriptor.Descriptor{{Key: "path", Value: value.String()}}
 			for b.Loop() {
-				d.Match(asked)
+				d.Resolve(asked)
 			}
 		})
 	}
@@ -285,15 +285,18 @@ func BenchmarkCost(b *testing.B) {
 	shape := pathShape("prefix", "/api/x#/*", "/api/x#/items")
 	d := domainOf(b, "costs", shape.items(", cost: 5"))
 	benchmarkCalls(b, shape.asked, func(asked descriptor.Descriptor) bool {
-		_, matched := d.Cost(asked)
-		return matched
+		return d.Resolve(asked).HasCost
 	})
+}
+
+func exemptIn(d *Domain) func(descriptor.Descriptor) bool {
+	return func(asked descriptor.Descriptor) bool { return d.Resolve(asked).IsExempt }
 }
 
 func BenchmarkExempts(b *testing.B) {
 	b.Run("values", func(b *testing.B) {
 		shape := pathShape("prefix", "/api/x#/*", "/api/x#/items")
-		benchmarkCalls(b, shape.asked, domainOf(b, "exempt", shape.items("")).Exempts)
+		benchmarkCalls(b, shape.asked, exemptIn(domainOf(b, "exempt", shape.items(""))))
 	})
 	b.Run("networks", func(b *testing.B) {
 		items := make([]string, manyRules)
@@ -301,6 +304,6 @@ func BenchmarkExempts(b *testing.B) {
 			items[i] = fmt.Sprintf(`{key: ip, cidr: "2001:db8:%d:%d::/64"}`, i/1000, i%1000)
 		}
 		asked := descriptor.Entry{Key: "ip", Value: "2001:db8:50:500::1"}
-		benchmarkCalls(b, asked, domainOf(b, "exempt", items).Exempts)
+		benchmarkCalls(b, asked, exemptIn(domainOf(b, "exempt", items)))
 	})
 }

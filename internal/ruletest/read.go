@@ -34,6 +34,9 @@ var defaultStart = time.Date(2024, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 var secrets = descriptor.NewSecrets(descriptor.DefaultShownKeys, "")
 
+// withValues keeps an account's value, since a digest has no canonical form.
+var withValues = descriptor.NewSecrets([]string{"*"}, "")
+
 type test struct {
 	name  string
 	rules *rules.Set
@@ -157,7 +160,7 @@ func readStep(domain *rules.Domain, fields yamlfile.Fields) step {
 			plan.Fail("there is no plan %q; %s", s.plan, yamlfile.Suggest(s.plan, domain.Plans))
 		}
 		account := readDescriptor(fields.Need("for", domain.PlanBy+"=acme"))
-		if s.account = secrets.Subject(domain.Name, account); len(account) != 1 || account[0].Key != domain.PlanBy {
+		if s.account = withValues.Subject(domain.Name, account); len(account) != 1 || account[0].Key != domain.PlanBy {
 			fields.Get("for").Fail("a plan belongs to one %s: write %[1]s=NAME", domain.PlanBy)
 		}
 	}

@@ -34,6 +34,7 @@ func (q Quota) ask(ctx context.Context, request quotaRequest, call *limiter.Call
 		return nil, nil, asStatus(invalid.Errorf("a call has at most %d descriptors", maxQuotaDescriptors))
 	}
 	call.Domain, call.Cost = request.GetDomain(), request.GetAmount()
+	call.IsDirect = true
 	for _, d := range request.GetDescriptors() {
 		plain, err := plainDescriptor(d.GetEntries())
 		if err != nil {
