@@ -144,6 +144,9 @@ func describeCommand() *cobra.Command {
 				return err
 			}
 		}
+		if hidden := describe.HiddenKeys(domains); hidden != nil {
+			command.PrintErrf("The values of %s are left out, since they may be secrets. To publish a key's values, add it to --show-keys.\n", strings.Join(hidden, ", "))
+		}
 		style, err := headers()
 		switch {
 		case err != nil:

@@ -54,7 +54,7 @@ func Markdown(w io.Writer, domains []*rules.Domain) {
 		row(heading)
 		fmt.Fprintln(w, strings.Repeat("|---", len(heading))+"|")
 		for node := range domain.Nodes() {
-			cells, limited := []string{strings.ReplaceAll(node.Label, ",", " and ")}, false
+			cells, limited := []string{scopeOf(node)}, false
 			for _, plan := range plansOf(domain) {
 				var texts []string
 				for _, limit := range published(node, plan) {
@@ -76,7 +76,7 @@ var openAPI string
 // OpenAPI writes components to merge into an OpenAPI 3 document, and the tiers as an extension.
 func OpenAPI(w io.Writer, domains []*rules.Domain, style service.HeaderStyle) error {
 	functions := template.FuncMap{
-		"plans": plansOf, "published": published,
+		"plans": plansOf, "published": published, "scope": scopeOf, "name": nameOf,
 		"whole": func(amount float64) uint64 { return uint64(amount) },
 		"quote": func(text string) (string, error) { quoted, err := json.Marshal(text); return string(quoted), err },
 	}

@@ -1,0 +1,49 @@
+package describe
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ratelimitd/ratelimitd/internal/descriptor"
+	"github.com/ratelimitd/ratelimitd/internal/rig"
+	"github.com/ratelimitd/ratelimitd/internal/rules"
+	"github.com/ratelimitd/ratelimitd/internal/service"
+)
+
+func TestRulesAreDescribedInWordsAndWithoutSecrets(t *testing.T) {
+	set, err := rules.Parse(rules.Options{Secrets: descriptor.NewSecrets(descriptor.DefaultShownKeys, "")}, "f", []byte(`domain: d
+x-limit: &limit {unit: day, requests_per_unit: 5}
+descriptors:
+  - key: org
+    descriptors:
+      - {key: access, value: read, rate_limit: *limit}
+      - {key: token, value: s3cret, rate_limit: *limit}
+      - {key: token, value: "s3cret-*", rate_limit: *limit}
+      - {key: endpoint, value: "/exports/*", share_threshold: true, rate_limit: *limit}
+      - {key: endpoint, value: "/files/*", rate_limit: *limit}
+      - {key: endpoint, value: "/find?key=s3cret", rate_limit: *limit}
+  - {key: remote_address, descriptors: [{key: user_agent, value: "*", rate_limit: *limit}]}
+  - {key: method, value: POST, rate_limit: *limit}`))
+	rig.Check(t, err)
+	domains := []*rules.Domain{set.Domains["d"]}
+	var markdown, openAPI strings.Builder
+	Markdown(&markdown, domains)
+	rig.Check(t, OpenAPI(&openAPI, domains, service.HeaderStyle{}))
+
+	for _, scope := range []string{
+		"org, where access is read",
+		"org, where token has a certain value",
+		"org and token, where token is one of certain values",
+		"org, where endpoint matches /exports/*",
+		"org and endpoint, where endpoint matches /files/*",
+		"org, where endpoint is /find?…",
+		"IP address and user agent",
+		"all callers together, where method is POST",
+	} {
+		rig.Expect(t, "a row for "+scope, strings.Contains(markdown.String(), "| "+plainCell.Replace(scope)+" | 5 per day |"), true)
+		rig.Expect(t, "a tier for "+scope, strings.Contains(openAPI.String(), `for_each: "`+scope+`"`), true)
+	}
+	both := strings.TrimPrefix(markdown.String(), "##") + openAPI.String()
+	rig.Expect(t, "a secret or a position is shown", strings.Contains(both, "s3cret") || strings.Contains(both, "#"), false)
+	rig.Expect(t, "hidden keys", strings.Join(HiddenKeys(domains), " "), "token")
+}
