@@ -120,8 +120,7 @@ func TestLateAnswersDoNotHandTheSameQuotaOutAgain(t *testing.T) {
 			passed := 1
 			for range 400 {
 				passed += s.passing(1, "k=a")
-				// The odd microsecond keeps a call off the instant of a write-back or a late answer, where their order is chance.
-				time.Sleep(10*time.Millisecond + time.Microsecond)
+				time.Sleep(10 * time.Millisecond)
 			}
 			rig.Expect(s, "calls that passed", passed, 100)
 			s.network.SetMishaps(nil)
