@@ -78,3 +78,13 @@ func TestReplayOfEnvoysLogAgreesWithWhatWasDecided(t *testing.T) {
 	rig.Check(t, json.Unmarshal([]byte(cli(t, nil, "replay --json --rules "+rules+" "+rig.Write(t, "log", g.Output.String()), 0)), &report))
 	expect(t, "denied, live and in replay", [2]int{denied, report.Rules.Denied}, [2]int{110, 110})
 }
+
+func TestALimitsNameStaysOneStringInEnvoysOwnHeader(t *testing.T) {
+	t.Parallel()
+	const rules = `domain: api
+descriptors: [{key: account, rate_limit: {name: "a \"b\", \\ \x01 é", unit: day, requests_per_unit: 5}}]`
+	d := serve(t, "--rules", rulesFile(t, rules), "--headers", "none")
+	g := envoy(t, []string{d.GRPC}, "domain: api\n", "domain: api\n                      enable_x_ratelimit_headers: DRAFT_VERSION_03\n")
+	got := fetch(t, g.Addr, "", demoToken...)
+	expect(t, "the header", got.header.Get("X-RateLimit-Limit"), `5, 5;w=86400;name="a \"b\", \\ ? é"`)
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/ratelimitd/ratelimitd/internal/limiter"
 	"github.com/ratelimitd/ratelimitd/internal/rules"
@@ -86,7 +87,7 @@ func (r *reply) describe(v *limiter.Verdict, options *Replies) {
 		r.addNumber(style.Reset, reset.Seconds())
 	}
 	if style.IETF {
-		name := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(headerText(check.Limit.Label)) + `"`
+		name := `"` + quoteEscaper.Replace(headerText(check.Limit.Label)) + `"`
 		_, start, finish := check.Meter.Window.Bounds(check.At)
 		window := ";w=" + strconv.FormatInt((finish-start).Seconds(), 10)
 		if check.Limit.Algorithm == rules.Concurrency {
@@ -108,6 +109,19 @@ func (r *reply) describe(v *limiter.Verdict, options *Replies) {
 		}
 		r.body = appendProblem(r.body, check, v.Domain.HelpURL)
 	}
+}
+
+var quoteEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// nameForEnvoy is a limit's name as Envoy needs it. Envoy puts it between quotes in its own header, unescaped.
+func nameForEnvoy(name string) string {
+	printable := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return '?'
+		}
+		return r
+	}, name)
+	return quoteEscaper.Replace(printable)
 }
 
 func isPlain(r rune) bool { return r >= ' ' && r <= '~' }

@@ -100,7 +100,7 @@ func (w wire) status(status *limiter.Status) wire {
 	}
 	period := check.Limit.Period
 	w, start := w.open(2)
-	w = w.number(1, min(check.Quota(), math.MaxUint32)).number(2, uint64(period.Unit)).text(3, check.Limit.Name)
+	w = w.number(1, min(check.Quota(), math.MaxUint32)).number(2, uint64(period.Unit)).text(3, nameForEnvoy(check.Limit.Name))
 	if period.Multiplier > 1 {
 		w = w.bytes(4, wire(nil).number(1, uint64(period.Multiplier)))
 	}

@@ -72,7 +72,7 @@ func TestResponses(t *testing.T) {
 	const day = `"currentLimit":{"requestsPerUnit":9,"unit":"DAY"},"durationUntilReset":"57600s"`
 	for _, c := range [][2]string{
 		{request("a", "free", "unmatched"), `{"overallCode":"OK","statuses":[
-			{"code":"OK","currentLimit":{"name":"a \"b\"","requestsPerUnit":2,"unit":"MINUTE","unitMultiplier":10},"limitRemaining":1,"durationUntilReset":"600s"},
+			{"code":"OK","currentLimit":{"name":"a \\\"b\\\"","requestsPerUnit":2,"unit":"MINUTE","unitMultiplier":10},"limitRemaining":1,"durationUntilReset":"600s"},
 			{"code":"OK","limitRemaining":4294967295},{"code":"OK"}]}`},
 		{request("huge"), `{"overallCode":"OK","statuses":[
 			{"code":"OK","currentLimit":{"requestsPerUnit":4294967295,"unit":"MONTH"},"limitRemaining":4294967295,"durationUntilReset":"1440000s"}]}`},
