@@ -49,6 +49,8 @@ fuzz:
 	go test ./internal/rules -run '^$$' -fuzz FuzzParse -fuzztime $(SOAK)
 	go test ./internal/service -run '^$$' -fuzz FuzzRequest -fuzztime $(SOAK)
 	go test ./internal/limiter -run '^$$' -fuzz FuzzSettle -fuzztime $(SOAK)
+	go test ./internal/importfile -run '^$$' -fuzz FuzzFile -fuzztime $(SOAK)
+	go test ./internal/replay/accesslog -run '^$$' -fuzz FuzzLine -fuzztime $(SOAK)
 
 dist:
 	rm -rf dist

@@ -22,3 +22,4 @@ http:
     - {selector: ratelimitd.v1.AdminService.Explain, post: /v1/admin/explain, body: "*"}
     - {selector: ratelimitd.v1.AdminService.ListRecords, get: /v1/admin/records}
     - {selector: ratelimitd.v1.AdminService.ListRules, get: /v1/admin/rules}
+    - {selector: ratelimitd.v1.AdminService.ListDomains, get: /v1/admin/domains}

@@ -110,7 +110,7 @@ func TestTheOfflineCommands(t *testing.T) {
 	cli(t, nil, "test "+file("{call: account=a, times: 1001, expect: allowed}"), 1, "FAIL mine", "my_test.yaml:4:13: call 1001 of 1001 was denied")
 	cli(t, nil, "test "+file("{call: acount=a, remaining: 999}"), 1, "no limit applies")
 	cli(t, nil, "test "+file("{call: account=a, pases: 1}"), 2, `did you mean "passes"`, "expects nothing")
-	cli(t, nil, "explain api account=a,token=s3cret account=a,acess=read --rules config", 0, "limit token: 100 per minute", "the nearest rule is account,access#2")
+	cli(t, nil, "explain api account=a,token=s3cret account=a,acess=read --rules config", 0, "limit token: 100 per minute", "the nearest rule is account,access#1")
 	cli(t, nil, "describe saas --rules config", 0, "| For each | free (default) | pro | enterprise |", "| reports: 100 per month | unlimited |")
 	cli(t, nil, "describe --rules config --format openapi --headers ietf", 0, "RateLimit-Policy:", `plan: "pro"`, "amount: 30000000000")
 	cli(t, nil, "completion bash", 0, "__start_ratelimitd")

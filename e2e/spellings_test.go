@@ -12,8 +12,8 @@ import (
 )
 
 // send writes a request with the target exactly as given, which net/http would tidy or refuse.
-func send(t *testing.T, g *rig.Gateway, target string, headers ...string) net.Conn {
-	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", g.Addr)
+func send(t *testing.T, addr, target string, headers ...string) net.Conn {
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
 	rig.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	lines := append([]string{"GET " + target + " HTTP/1.1", "Host: api.test"}, headers...)
@@ -32,25 +32,20 @@ func statusOf(t *testing.T, conn net.Conn) int {
 const demoAuthorization = "Authorization: Bearer demo-1"
 
 func TestNoSpellingOfAPathEscapesTheShippedConfigs(t *testing.T) {
-	for name, start := range map[string]func(*testing.T, *rig.Daemon) *rig.Gateway{
-		"envoy": func(t *testing.T, d *rig.Daemon) *rig.Gateway { return envoy(t, []string{d.GRPC}) },
-		"nginx": nginx,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			g := start(t, serve(t, shared(example(t))...))
-			for _, target := range []string{"/V1/Exports", "/v1%2Fexports", "/v1;a/exports", "/v1/%65xports?x=1", "/v1/exports/..%2Fx"} {
-				expect(t, target, statusOf(t, send(t, g, target, demoAuthorization)), http.StatusOK)
-			}
-			for _, target := range []string{
-				"/v1/exports", "/V1/EXPORTS/", "//v1//exports", `/v1\exports`, "/v1%5cexports", "/x/%2e%2e/v1/exports",
-				"/x/..;/v1/exports", "/x%2F..%2Fv1/exports", "/v1/exports/..%2F..%2Fx", "http://api.test/V1/exports",
-			} {
-				expect(t, target, statusOf(t, send(t, g, target, demoAuthorization)), http.StatusTooManyRequests)
-			}
-			expect(t, "another path", statusOf(t, send(t, g, "/v1/things?/v1/exports", demoAuthorization)), http.StatusOK)
-		})
-	}
+	forEachGateway(t, func(t *testing.T, g shippedGateway) {
+		front := g.before(t, serve(t, shared(example(t))...))
+		status := func(target string) int { return statusOf(t, send(t, front, target, strings.Join(g.login, ": "))) }
+		for _, target := range []string{"/V1/Exports", "/v1%2Fexports", "/v1;a/exports", "/v1/%65xports?x=1", "/v1/exports/..%2Fx"} {
+			expect(t, target, status(target), http.StatusOK)
+		}
+		for _, target := range []string{
+			"/v1/exports", "/V1/EXPORTS/", "//v1//exports", `/v1\exports`, "/v1%5cexports", "/x/%2e%2e/v1/exports",
+			"/x/..;/v1/exports", "/x%2F..%2Fv1/exports", "/v1/exports/..%2F..%2Fx", "http://api.test/V1/exports",
+		} {
+			expect(t, target, status(target), http.StatusTooManyRequests)
+		}
+		expect(t, "another path", status("/v1/things?/v1/exports"), http.StatusOK)
+	})
 }
 
 func TestTheLoginRecipeKnowsAGuesserInAnySpelling(t *testing.T) {
@@ -62,7 +57,7 @@ func TestTheLoginRecipeKnowsAGuesserInAnySpelling(t *testing.T) {
 		spellings := []string{"/login?x=%d", "/login/?%d", "/Login?%d", "/%%6cogin;%d"}
 		for i := range times {
 			from := strings.ReplaceAll(address, "N", fmt.Sprint(i+1))
-			if statusOf(t, send(t, g, fmt.Sprintf(spellings[i%len(spellings)], i), "X-Forwarded-For: "+from)) == http.StatusOK {
+			if statusOf(t, send(t, g.Addr, fmt.Sprintf(spellings[i%len(spellings)], i), "X-Forwarded-For: "+from)) == http.StatusOK {
 				passed++
 			}
 		}
@@ -101,9 +96,9 @@ func TestDelayedCallsCannotFillEnvoysCircuitBreaker(t *testing.T) {
 			g := rig.StartEnvoy(t, []string{serve(t, args...).GRPC, serve(t, args...).GRPC}, "timeout: 0.02s", "timeout: 90s", "timeout: 1s", "timeout: 30s")
 			for wave := range 30 {
 				for range 50 {
-					send(t, g, "/", header(wave))
+					send(t, g.Addr, "/", header(wave))
 				}
-				expect(t, fmt.Sprint("another limit, after wave ", wave), statusOf(t, send(t, g, "/", "User-Agent: denied")), http.StatusTooManyRequests)
+				expect(t, fmt.Sprint("another limit, after wave ", wave), statusOf(t, send(t, g.Addr, "/", "User-Agent: denied")), http.StatusTooManyRequests)
 			}
 		})
 	}

@@ -152,6 +152,8 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: {http2_protocol_options: {}}
+      # Calls past this limit pass unlimited. Each replica can hold 200 for on_exceed: delay.
+      circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384}]}
       # A replica that is draining says so here, and gets no more calls.
       health_checks:
         - {grpc_health_check: {}, interval: 1s, no_traffic_interval: 1s, timeout: 1s, healthy_threshold: 1, unhealthy_threshold: 1}

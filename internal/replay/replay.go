@@ -77,7 +77,7 @@ func (t *trial) allows(ctx context.Context, request *rules.Request) (bool, error
 	if err := t.limiter.Decide(ctx, call, &t.verdict); err != nil {
 		return false, err
 	}
-	t.tally.add(call, &t.verdict)
+	t.tally.add(&t.verdict)
 	return t.verdict.Allowed, nil
 }
 

@@ -34,7 +34,7 @@ func newTally(domain *rules.Domain) tally {
 	return t
 }
 
-func (t *tally) add(call *limiter.Call, v *limiter.Verdict) {
+func (t *tally) add(v *limiter.Verdict) {
 	if !v.Allowed {
 		t.denied++
 	} else if len(v.Checks) == 0 {
@@ -50,7 +50,7 @@ func (t *tally) add(call *limiter.Call, v *limiter.Verdict) {
 		}
 		if c.Calls++; check.Outcome > limiter.Delayed {
 			if c.Over++; c.Descriptor == "" {
-				c.Descriptor = t.domain.Secrets.Text(call.Items[check.Item].Descriptor)
+				c.Descriptor = t.domain.Secrets.Text(v.Statuses[check.Item].Descriptor)
 			}
 		}
 		c.demand = check.Meter.Advance(c.demand, check.At)

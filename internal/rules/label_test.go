@@ -11,7 +11,7 @@ func TestALabelOutlastsRulesWithOtherKeys(t *testing.T) {
 			"route=route": "route", "token=s3cret": "token#1", "same=same": "same#1", "same=other": "same",
 			"masked_remote_address=10.0.0.0/8": "masked_remote_address=10.0.0.0/8",
 		} {
-			if node, _ := d.Match(asked(t, call)); node.Label != want {
+			if node := d.Resolve(asked(t, call)).Node; node.Label != want {
 				t.Errorf("%s after %q: got %q", call, added, node.Label)
 			}
 		}

@@ -149,6 +149,9 @@ func appendProblem(body []byte, check *limiter.Check, helpURL string) []byte {
 		body = append(body, "This client is banned for a time."...)
 	case check.Degraded && check.Used+check.Cost <= check.Capacity:
 		body = append(body, "Usage cannot be checked at the moment."...)
+	case check.Never && check.Meter.Burst != check.Meter.Limit:
+		body = strconv.AppendUint(append(body, "This request costs more than the burst of "...), uint64(check.Capacity), 10)
+		body = append(body, " allows, so it will never pass."...)
 	case check.Never:
 		body = append(check.Limit.AppendRate(append(body, "This request costs more than the limit of "...), check.Quota()), " allows, so it will never pass."...)
 	default:

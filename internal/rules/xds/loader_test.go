@@ -96,7 +96,7 @@ func TestWhatHasNoLimitIsKept(t *testing.T) {
 	rig.Check(t, err)
 	rig.Expect(t, "domains", fmt.Sprint(set.Names()), "[d empty]")
 	for value, counts := range map[string]bool{"spared": false, "free": false, "other": true} {
-		node, _ := set.Domains["d"].Match(descriptor.Descriptor{{Key: "a", Value: value}})
+		node := set.Domains["d"].Resolve(descriptor.Descriptor{{Key: "a", Value: value}}).Node
 		rig.Expect(t, value+" is counted", node.Counts, counts)
 	}
 }
