@@ -50,12 +50,18 @@ type volume struct {
 // release is a rendered chart, by kind of object.
 type release map[string]object
 
-func helmTemplate(t *testing.T, values string) (string, error) {
-	command := exec.CommandContext(t.Context(), rig.Tool(t, "helm"), "template", "r", "deploy/helm/ratelimitd",
-		"--set-file", `rules.api\.yaml=config/example.yaml`, "--set", values)
+// helm renders the chart with the arguments of helm template.
+func helm(t *testing.T, release string, args ...string) (string, error) {
+	command := exec.CommandContext(t.Context(), rig.Tool(t, "helm"), slices.Concat([]string{"template", release, "deploy/helm/ratelimitd"}, args)...)
 	command.Dir = rig.Root()
 	output, err := command.CombinedOutput()
 	return string(output), err
+}
+
+const exampleRules = `--set-file=rules.api\.yaml=config/example.yaml`
+
+func helmTemplate(t *testing.T, values string) (string, error) {
+	return helm(t, "r", exampleRules, "--set", values)
 }
 
 func render(t *testing.T, values string) release {
@@ -160,16 +166,96 @@ func TestWithPersistenceTheHelmChartGivesOnePodAtATimeAClaim(t *testing.T) {
 	expect(t, "there is another claim", r.has("PersistentVolumeClaim"), false)
 }
 
-func TestTheHelmChartRefusesValuesThatWouldNotDoWhatTheySay(t *testing.T) {
+func TestTheHelmChartRefusesValuesThatCannotWork(t *testing.T) {
 	t.Parallel()
+	const one, withRedis = "replicas=1,", "redis.url=redis://r,"
+	const monitored = one + "serviceMonitor.enabled=true,tls.secret=s,"
 	for values, want := range map[string]string{
-		"replicas=2":               "set redis.url:",
-		"persistence.enabled=true": "set redis.url:",
-		"redis.url=redis://r,persistence.enabled=true": "not both",
-		"replicas=1,persistence.existingClaim=mine":    "set persistence.enabled",
+		"replicas=2":                                                          "set redis.url:",
+		"replicas=-1":                                                         "/replicas",
+		"replicaCount=1":                                                      "replicaCount",
+		one + "image=":                                                        "/image",
+		one + "image.tag=v1":                                                  "/image",
+		one + "imagePullSecrets={mine}":                                       "/imagePullSecrets/0",
+		one + "drainSeconds=10s":                                              "/drainSeconds",
+		one + "adminTokenSecret=My_Token":                                     "/adminTokenSecret",
+		withRedis + "persistence.enabled=true":                                "not both",
+		one + "persistence.existingClaim=mine":                                "set persistence.enabled",
+		one + "persistence.size=2GB":                                          "/persistence/size",
+		"redis.url=redis:6379":                                                "start with redis://",
+		withRedis + "redis.caSecret=ca":                                       "rediss://",
+		one + "redis.passwordSecret=p":                                        "set redis.url:",
+		one + "redis.caSecret=ca":                                             "set redis.url:",
+		withRedis + "redis.password=sesame":                                   "password",
+		one + "tls.mutual=true":                                               "set tls.secret",
+		one + "tls.secret=s,tls.mutual=no":                                    "/tls/mutual",
+		one + "rulesConfigMap=mine":                                           "not both",
+		one + "rules.other.yaml=domain: d":                                    "backslash",
+		one + `rules.a/b\.yaml=domain: d`:                                     "letters, digits",
+		one + `rules.\.b\.yaml=domain: d`:                                     "letters, digits",
+		one + `rules.b\.yaml=config/b.yaml`:                                   "--set-file",
+		one + "extraArgs={--grpc-addr=:9000}":                                 "--grpc-addr",
+		one + "extraArgs={--tls-cert,/x}":                                     "tls.secret",
+		one + "extraArgs={--xds=ads:18000}":                                   "--xds",
+		one + "extraArgs={--log-level debug}":                                 "--log-level=debug",
+		one + "resources.requests.memory=1Gi":                                 "resources.limits.memory",
+		one + "resources.limits.memory=256m":                                  "resources.limits.memory",
+		one + "resources.limits.cpu=0.1":                                      "resources.limits.cpu",
+		one + "networkPolicy.from=null":                                       "set networkPolicy.from",
+		one + "serviceMonitor.labels.scraped=1":                               "/serviceMonitor/labels/scraped",
+		monitored + "tls.mutual=false":                                        "serverName",
+		one + "extraEnv[0].name=GOGC,extraEnv[0].value=50":                    "/extraEnv/0/value",
+		one + "extraEnv[0].name=RATELIMITD_TLS_KEY,extraEnv[0].value=/x":      "tls.secret",
+		one + "networkPolicy.adminFrom[0].ipBlock.cidr=192.0.2.0/24":          "set adminTokenSecret",
+		monitored + "tls.mutual=true,serviceMonitor.tlsConfig.serverName=api": "client certificate",
 	} {
 		refusal, err := helmTemplate(t, values)
-		expect(t, values+" is refused", err != nil, true)
+		if err == nil || !strings.Contains(refusal, want) {
+			t.Errorf("%s is not refused with %q: %.300s", values, want, refusal)
+		}
+		lacks(t, refusal, "sesame")
+	}
+}
+
+func TestTheHelmChartRefusesRulesThatNoConfigMapCanServe(t *testing.T) {
+	t.Parallel()
+	tooLarge := rig.Write(t, "large.yaml", "domain: d\n"+strings.Repeat("# padding\n", 110_000))
+	for argument, want := range map[string]string{
+		"--set=rulesConfigMap=":                                "set rules or rulesConfigMap",
+		`--set-file=rules.api\.yaml=` + tooLarge:               "1 MiB",
+		`--set-file=rules.api_test\.yaml=config/example.yaml`: "not be loaded",
+	} {
+		refusal, err := helm(t, "r", "--set=replicas=1", argument)
+		expect(t, argument+" is refused", err != nil, true)
 		holds(t, refusal, want)
+	}
+}
+
+func TestTheHelmChartRefusesAReleaseThatCannotNameAService(t *testing.T) {
+	t.Parallel()
+	for _, release := range []string{"1st", "api.prod"} {
+		refusal, err := helm(t, release, exampleRules, "--set=replicas=1")
+		expect(t, release+" is refused", err != nil, true)
+		holds(t, refusal, "name the release")
+	}
+}
+
+func TestTheHelmChartTakesValuesThatWorkThoughTheyResembleMistakes(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{
+		"replicas: 0",
+		`{replicas: "1", drainSeconds: "0", global: {region: eu}, enabled: true}`,
+		"{replicas: 1, resources: {requests: {cpu: 1, memory: 1G}, limits: {cpu: 1000m, memory: 1Gi}}}",
+		"{replicas: 1, resources: {requests: {memory: 268435456}}}",
+		"{replicas: 1, resources: {limits: null}, networkPolicy: {enabled: false, from: []}}",
+		"{replicas: 1, extraArgs: [--redis-timeout, 1s, --memory-counters, 1000], rules: {b.YML: {domain: b}}}",
+		"{replicas: 1, extraEnv: [{name: RATELIMITD_REDIS, valueFrom: {secretKeyRef: {name: r, key: url}}}], redis: {caSecret: ca}}",
+		`{redis: {url: "$(URL)", caSecret: ca}, extraEnv: [{name: URL, valueFrom: {secretKeyRef: {name: r, key: url}}}]}`,
+		`{replicas: 1, extraArgs: ["--admin-addr=:6070", --admin-client-ca=/etc/ratelimitd/tls/ca.crt], tls: {secret: s}, networkPolicy: {adminFrom: [{podSelector: {}}]}}`,
+		"{replicas: 1, tls: {secret: s, mutual: true}, serviceMonitor: {enabled: true, tlsConfig: {serverName: api, keySecret: {name: c, key: tls.key}}}}",
+	} {
+		if output, err := helm(t, "r", exampleRules, "--values", rig.Write(t, "values.yaml", values)); err != nil {
+			t.Errorf("%s is refused: %s", values, output)
+		}
 	}
 }

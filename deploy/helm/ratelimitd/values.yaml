@@ -38,6 +38,7 @@ tls:
 
 # How long a pod goes on serving after it is told to stop.
 drainSeconds: 10
+# More flags and variables for ratelimitd serve, other than those that the values here set.
 extraArgs: []
 extraEnv: []
 
@@ -51,9 +52,11 @@ networkPolicy:
   # the release's namespace; add your gateways and Prometheus here.
   from:
     - podSelector: {}
+  # Who may reach the admin port, which adminTokenSecret opens.
   adminFrom: []
 
 serviceMonitor:
   enabled: false
   labels: {}
+  # With tls.secret, give serverName and ca; with tls.mutual, also cert and keySecret.
   tlsConfig: {}

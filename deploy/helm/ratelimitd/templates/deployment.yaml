@@ -1,24 +1,12 @@
 {{- /* An upgrade with --reuse-values may have no persistence values. */}}
 {{- $persistence := default dict .Values.persistence }}
-{{- if and (gt (int .Values.replicas) 1) (not .Values.redis.url) }}
-{{- fail "set redis.url: without it each replica would count on its own" }}
-{{- end }}
-{{- if and $persistence.enabled .Values.redis.url }}
-{{- fail "set redis.url or persistence.enabled, not both: with Redis the daemon keeps nothing on disk" }}
-{{- end }}
-{{- if and $persistence.existingClaim (not $persistence.enabled) }}
-{{- fail "set persistence.enabled: without it persistence.existingClaim would not be used" }}
-{{- end }}
-{{- if not (or .Values.rules .Values.rulesConfigMap) }}
-{{- fail "set rules or rulesConfigMap" }}
-{{- end }}
 {{- $secrets := dict "redis-password" .Values.redis.passwordSecret "redis-ca" .Values.redis.caSecret "tls" .Values.tls.secret }}
 {{- $scheme := empty .Values.tls.secret | ternary "HTTP" "HTTPS" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{ include "metadata" . }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ int .Values.replicas }}
   {{- if $persistence.enabled }}
   # The old pod locks the store's file, so a new one could not start beside it.
   strategy: {type: Recreate}
@@ -60,7 +48,7 @@ spec:
             - --admin-addr={{ empty .Values.adminTokenSecret | ternary "127.0.0.1" "" }}:6070
             - --rules=/etc/ratelimitd/rules
             - --log-format=json
-            - --drain={{ .Values.drainSeconds }}s
+            - --drain={{ int .Values.drainSeconds }}s
             {{- with .Values.redis.url }}
             - {{ printf "--redis=%s" . | quote }}
             {{- else }}
