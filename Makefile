@@ -58,3 +58,9 @@ dist:
 	  cp README.md $$dir; tar -czf $$dir.tar.gz -C $$dir ratelimitd README.md; rm -r $$dir; \
 	done
 	cd dist && $$(command -v sha256sum || echo shasum -a 256) *.tar.gz >SHA256SUMS
+
+# Runs deploy/ with its real neighbours: see docs/conformance.md. RUN=Helm picks tests by name.
+.PHONY: conformance
+conformance:
+	@scripts/install-conformance
+	go test -v -count=1 -timeout 1h ./conformance -conformance -run '$(RUN)'

@@ -1,0 +1,149 @@
+package conformance
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ratelimitd/ratelimitd/internal/rig"
+)
+
+func TestImage(t *testing.T) {
+	c := covers(t, "The image, under its own commands and under envoyproxy/ratelimit's manifests").needsContainers().needs(engine(), "redis-server")
+	if engine() == "buildah" {
+		c.ranWith = append(c.ranWith, "this machine's Go in place of the golang image")
+	}
+	t.Run("its files suit a user who is not root", testImageFiles)
+	t.Run("with nothing set it serves the example", testImageAlone)
+	t.Run("its own commands", testImageCommands)
+	t.Run("in place of envoyproxy/ratelimit", testImageAsDropIn)
+	t.Run("it never serves the example to their manifest", testImageWithHalfAManifest)
+}
+
+func newContainer(t *testing.T) container {
+	return container{image: unpackImage(t), host: newHost(t), hosts: newHostsFile(t)}
+}
+
+func rulesAt(t *testing.T, folder string) mount {
+	return mount{from: filepath.Dir(rig.Write(t, "config.yaml", fivePerAccount)), at: folder}
+}
+
+// startServing waits until the container answers its health check from outside.
+func startServing(t *testing.T, c container, healthPath string) *running {
+	t.Helper()
+	r := c.start(t)
+	r.AwaitListening(t, r.at("8080"))
+	rig.Eventually(t, "it is healthy", func() bool { return get(t, r.at("8080"), healthPath).code == 200 })
+	r.AwaitListening(t, r.at("8081"))
+	return r
+}
+
+func testImageFiles(t *testing.T) {
+	built := unpackImage(t)
+	rig.Expect(t, "the user", built.Config.User, "65534:65534")
+	for _, pattern := range []string{
+		`drwx\S+ 65534/65534 .* var/lib/ratelimitd/`,
+		`-\S+r-x 0/0 .* bin/ratelimitd`,
+		`-\S+r-- 0/0 .* etc/ssl/certs/ca-certificates.crt`,
+	} {
+		if !regexp.MustCompile(`(?m)^` + pattern + `$`).MatchString(built.listing) {
+			t.Errorf("no file is like %s:\n%s", pattern, built.listing)
+		}
+	}
+}
+
+func testImageAlone(t *testing.T) {
+	c := newContainer(t)
+	c.mounts = []mount{{from: t.TempDir(), at: "/var/lib/ratelimitd", writable: true}}
+	r := startServing(t, c, "/readyz")
+	holds(t, r.mustExec(t, "ratelimitd check api account=acme"), "999")
+	rig.Expect(t, "the admin port's answer from outside", get(t, r.at("6070"), "/").code, 0)
+	r.mustExec(t, "ratelimitd override set api account=acme 5")
+	r.terminate(t)
+	rig.Expect(t, "the exit code", r.wait(), 0)
+
+	holds(t, startServing(t, c, "/readyz").mustExec(t, "ratelimitd override list"), "account=acme minute limit 5")
+}
+
+func testImageCommands(t *testing.T) {
+	for _, line := range []string{"serve --rules /rules", "/bin/ratelimitd serve --rules /rules"} {
+		t.Run(line, func(t *testing.T) {
+			c := newContainer(t)
+			c.args = strings.Fields(line)
+			c.mounts = []mount{rulesAt(t, "/rules")}
+			r := startServing(t, c, "/readyz")
+			rig.Expect(t, "calls that pass", call(r.at("8080"), "account", "acme").passes(t, 7), 5)
+		})
+	}
+	for line, want := range map[string]string{"version": "ratelimitd dev", "explain --rules /rules api account=acme": "/rules/config.yaml:"} {
+		t.Run(line, func(t *testing.T) {
+			c := newContainer(t)
+			c.args = strings.Fields(line)
+			c.mounts = []mount{rulesAt(t, "/rules")}
+			output, err := try(c.process(t))
+			rig.Check(t, err)
+			holds(t, output, want)
+		})
+	}
+}
+
+// These two make up the environment of Istio's sample manifest.
+var (
+	theirRules = []string{"RUNTIME_ROOT=/data", "RUNTIME_SUBDIRECTORY=ratelimit", "RUNTIME_WATCH_ROOT=false", "RUNTIME_IGNOREDOTFILES=true", "USE_STATSD=false"}
+	theirRedis = []string{"REDIS_SOCKET_TYPE=tcp", "REDIS_URL=redis:6379", "USE_STATSD=false"}
+)
+
+func testImageAsDropIn(t *testing.T) {
+	const usualFolder = "/data/ratelimit/config"
+	program, flags := []string{"/bin/ratelimit"}, []string{"--quotaRateLimitServiceAddr=quota:8081"}
+	for name, manifest := range map[string]struct {
+		command, args []string
+		rulesFolder   string
+	}{
+		"no command":                    {rulesFolder: usualFolder},
+		"only arguments":                {args: flags, rulesFolder: usualFolder},
+		"a command":                     {command: program, rulesFolder: usualFolder},
+		"a command and arguments":       {command: program, args: flags, rulesFolder: usualFolder},
+		"a command in Compose":          {args: program, rulesFolder: usualFolder},
+		"rules above the config folder": {command: program, rulesFolder: "/data/ratelimit"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newContainer(t)
+			c.command = manifest.command
+			c.args = manifest.args
+			c.env = slices.Concat(theirRules, theirRedis)
+			c.mounts = []mount{rulesAt(t, manifest.rulesFolder)}
+			redis := startRedis(t, c.hosts)
+			r := startServing(t, c, "/healthcheck")
+			rig.Expect(t, "calls that pass", call(r.at("8080"), "account", "acme").passes(t, 7), 5)
+			rig.Expect(t, "Redis has the counter", redis.Do(t, "dbsize") != "0", true)
+			holds(t, get(t, r.at("6070"), "/rlconfig").body, "api.account: unit=DAY requests_per_unit=5")
+		})
+	}
+}
+
+// With half of their settings there is nothing right to serve, so the container must stop and name what it lacks.
+func testImageWithHalfAManifest(t *testing.T) {
+	for name, test := range map[string]struct {
+		env, args []string
+		want      string
+	}{
+		"only REDIS_URL":         {env: theirRedis, want: "RUNTIME_ROOT"},
+		"only RUNTIME_ROOT":      {env: theirRules, want: "REDIS_URL"},
+		"serve and REDIS_URL":    {env: theirRedis, args: []string{"/bin/ratelimitd", "serve"}, want: "REDIS_URL"},
+		"serve and RUNTIME_ROOT": {env: theirRules, args: []string{"/bin/ratelimitd", "serve"}, want: "RUNTIME_ROOT"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newContainer(t)
+			c.env = test.env
+			c.args = test.args
+			c.mounts = []mount{rulesAt(t, "/data/ratelimit/config")}
+			startRedis(t, c.hosts)
+			r := c.start(t)
+			rig.Eventually(t, "it names "+test.want, func() bool { return strings.Contains(r.Output.String(), test.want) })
+			rig.Expect(t, "the exit code", r.wait(), 2)
+		})
+	}
+}
