@@ -31,7 +31,7 @@ type mount struct {
 func imageOf(t *testing.T, program string) (image, []mount) {
 	wrapper := image{root: t.TempDir()}
 	wrapper.Config.Entrypoint = []string{program}
-	wrapper.Config.Env = []string{"PATH=/programs"}
+	wrapper.Config.Env = []string{"PATH=/programs", "HOME=/tmp"}
 	wrapper.Config.User = "65532:65532"
 	mounts := []mount{{from: rig.Tool(t, program), at: "/programs/" + program}, {from: t.TempDir(), at: "/tmp", writable: true}}
 	for _, folder := range systemFolders() {

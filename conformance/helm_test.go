@@ -22,16 +22,16 @@ func TestHelmChart(t *testing.T) {
 	t.Run("without Redis a claim keeps the accounts", func(t *testing.T) { testPersistence(t, c) })
 	t.Run("the longest name", func(t *testing.T) {
 		name := strings.Repeat("a", 53)
-		c.install(t, name, fivePerAccount, "replicas=1")
+		c.install(t, "limits", name, fivePerAccount, "replicas=1")
 		c.runRelease(t, name, podOptions{})
 		c.publish(t, "limits", name, 1)
 	})
 }
 
 // install installs or upgrades the chart.
-func (c *cluster) install(t *testing.T, release, rules, values string) {
+func (c *cluster) install(t *testing.T, namespace, release, rules, values string) {
 	t.Helper()
-	c.helm(t, "upgrade --install -n limits "+release+" deploy/helm/ratelimitd --set image="+ourImage+","+values+
+	c.helm(t, "upgrade --install -n "+namespace+" "+release+" deploy/helm/ratelimitd --set image="+ourImage+","+values+
 		` --set-file rules.api\.yaml=`+rig.Write(t, "api.yaml", rules))
 }
 
@@ -45,7 +45,7 @@ func testReplicas(t *testing.T, c *cluster) {
 	c.kubectl(t, "create secret generic -n limits redis --from-literal password=sesame")
 	c.kubectl(t, "create secret generic -n limits admin --from-literal token=letmein")
 	const values = "redis.url=redis://redis:6379,redis.passwordSecret=redis,adminTokenSecret=admin,extraArgs={--redis-timeout=30s}"
-	c.install(t, "shared", fivePerAccount, values)
+	c.install(t, "limits", "shared", fivePerAccount, values)
 	first := c.runRelease(t, "shared", podOptions{})
 	second := c.runRelease(t, "shared", podOptions{})
 
@@ -60,7 +60,7 @@ func testReplicas(t *testing.T, c *cluster) {
 	first.mustExec(t, "ratelimitd override set api account=big 70")
 	holds(t, second.mustExec(t, "ratelimitd override list"), "account=big")
 
-	c.install(t, "shared", rig.Edit(t, fivePerAccount, "requests_per_unit: 5", "requests_per_unit: 8"), values)
+	c.install(t, "limits", "shared", rig.Edit(t, fivePerAccount, "requests_per_unit: 5", "requests_per_unit: 8"), values)
 	rig.Expect(t, "the Deployment's generation after an edit of the rules",
 		c.kubectl(t, "get -n limits deployment/shared-ratelimitd -o jsonpath={.metadata.generation}"), "1")
 	c.syncVolumes(t, first)
@@ -77,7 +77,7 @@ func testMutualTLS(t *testing.T, c *cluster) {
 	authority := rig.NewAuthority(t)
 	own := authority.Issue(t, "ratelimitd")
 	c.kubectl(t, "create secret generic -n limits tls --type kubernetes.io/tls --from-file tls.crt="+own.Cert+" --from-file tls.key="+own.Key+" --from-file ca.crt="+own.CA)
-	c.install(t, "mutual", fivePerAccount, "replicas=1,tls.secret=tls,tls.mutual=true")
+	c.install(t, "limits", "mutual", fivePerAccount, "replicas=1,tls.secret=tls,tls.mutual=true")
 	p := c.runRelease(t, "mutual", podOptions{})
 
 	config, err := authority.Issue(t, "gateway").Client()
@@ -94,7 +94,7 @@ func testMutualTLS(t *testing.T, c *cluster) {
 }
 
 func testPersistence(t *testing.T, c *cluster) {
-	c.install(t, "alone", fivePerAccount, "replicas=1,persistence.enabled=true,drainSeconds=0")
+	c.install(t, "limits", "alone", fivePerAccount, "replicas=1,persistence.enabled=true,drainSeconds=0")
 	onClaim := podOptions{folders: map[string]string{"data": t.TempDir()}}
 	p := c.runRelease(t, "alone", onClaim)
 	rig.Expect(t, "the admin port's answer from outside", get(t, p.at("6070"), "/").code, 0)

@@ -130,7 +130,7 @@ func (c *cluster) containerOf(t *testing.T, p *runningPod, program string) conta
 
 	var references []string
 	for _, v := range spec.Env {
-		value := c.valueOf(t, p.pod, v)
+		value := c.valueOf(t, v, p.pod, result.host)
 		result.env = append(result.env, v.Name+"="+value)
 		references = append(references, "$("+v.Name+")", value)
 	}
@@ -146,12 +146,13 @@ func (c *cluster) grantAccess(to *container) {
 	to.env = append(to.env, "KUBECONFIG=/kubeconfig")
 }
 
-func (c *cluster) valueOf(t *testing.T, p pod, v variable) string {
+func (c *cluster) valueOf(t *testing.T, v variable, p pod, on host) string {
 	switch from := v.ValueFrom; {
 	case from.SecretKeyRef != nil:
 		return string(c.secret(t, p.Metadata.Namespace, from.SecretKeyRef.Name)[from.SecretKeyRef.Key])
 	case from.FieldRef != nil:
-		return map[string]string{"metadata.name": p.Metadata.Name, "metadata.namespace": p.Metadata.Namespace}[from.FieldRef.FieldPath]
+		fields := map[string]string{"metadata.name": p.Metadata.Name, "metadata.namespace": p.Metadata.Namespace, "status.podIP": on.ip}
+		return fields[from.FieldRef.FieldPath]
 	default:
 		return v.Value
 	}

@@ -1,6 +1,23 @@
 groups:
   - name: ratelimitd
     rules:
+      - alert: RatelimitdDown
+        # Every daemon has this series, so the job can have any name. A pod that is gone is no target,
+        # so `up` cannot tell. An installation that you remove is reported for a day.
+        expr: |
+          group by (job, namespace) (last_over_time(ratelimitd_rules_current[1d]))
+            unless group by (job, namespace) (ratelimitd_rules_current)
+            or on () absent(ratelimitd_rules_current)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica answers Prometheus. If they are down, a gateway that fails open limits nothing.
+      - alert: RatelimitdReplicaDown
+        expr: up == 0 and on (job, instance) last_over_time(ratelimitd_rules_current[1d])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica at {{ $labels.instance }} does not answer Prometheus.
       - alert: RatelimitdShardDown
         expr: min by (shard) (ratelimitd_redis_shard_up) == 0
         for: 5m
