@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 )
@@ -115,8 +116,10 @@ func (c container) start(t *testing.T) *running {
 
 func (r *running) terminate(t *testing.T) { rig.Check(t, r.inner.Signal(syscall.SIGTERM)) }
 
-// wait returns the exit code.
+// wait returns the exit code, or -1 for a container that had to be killed after a minute.
 func (r *running) wait() int {
+	timer := time.AfterFunc(time.Minute, func() { _ = r.Kill() })
+	defer timer.Stop()
 	const noSignal = syscall.Signal(0)
 	return r.Stop(noSignal)
 }

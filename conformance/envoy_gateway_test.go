@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -62,9 +61,7 @@ func (g *envoyGateway) installChart(t *testing.T) {
 	release := " eg " + chart + " -n " + gatewayNamespace + " --no-hooks "
 	g.helm(t, "install"+release+"--create-namespace -f conformance/testdata/envoy-gateway-values.yaml")
 	g.helm(t, "upgrade"+release+"--reuse-values -f deploy/envoy-gateway/values.yaml")
-	certgen := exec.CommandContext(t.Context(), program, "certgen", "--disable-topology-injector")
-	_, err = try(certgen)
-	rig.Check(t, err)
+	run(t, "envoy-gateway", "certgen", "--disable-topology-injector")
 }
 
 func (g *envoyGateway) startPods(t *testing.T) {
@@ -82,7 +79,9 @@ func (g *envoyGateway) startDaemon(t *testing.T) {
 
 func (g *envoyGateway) url(path string) string { return "http://" + g.envoy.at("8000") + path }
 
-func (g *envoyGateway) metrics(t *testing.T) string { return get(t, g.daemon.at("19001"), "/metrics").body }
+func (g *envoyGateway) metrics(t *testing.T) string {
+	return get(t, g.daemon.at("19001"), "/metrics").body
+}
 
 const routeFormat = `---
 apiVersion: gateway.networking.k8s.io/v1
@@ -145,7 +144,7 @@ func (g *envoyGateway) testWhatIsReported(t *testing.T) {
 
 	request{url: g.url("/first")}.passes(t, 1)
 	holds(t, g.metrics(t), `ratelimit_service_rate_limit_over_limit{domain="default/gateway/http",key1="httproute/default/first/`)
-	rig.Expect(t, "feeds that were refused", strings.Contains(g.metrics(t), "\nratelimit_service_config_load_error 0"), true)
+	holds(t, g.metrics(t), "\nratelimit_service_config_load_error 0\n")
 	holds(t, get(t, g.daemon.at("6070"), "/rlconfig").body, "httproute/default/first/")
 }
 

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -95,26 +96,28 @@ var (
 	theirRedis = []string{"REDIS_SOCKET_TYPE=tcp", "REDIS_URL=redis:6379", "USE_STATSD=false"}
 )
 
+const theirRulesFolder = "/data/ratelimit/config"
+
 func testImageAsDropIn(t *testing.T) {
-	const usualFolder = "/data/ratelimit/config"
-	program, flags := []string{"/bin/ratelimit"}, []string{"--quotaRateLimitServiceAddr=quota:8081"}
+	program := []string{"/bin/ratelimit"}
+	flags := []string{"--quotaRateLimitServiceAddr=quota:8081"}
 	for name, manifest := range map[string]struct {
-		command, args []string
-		rulesFolder   string
+		command, args, env []string
+		rulesFolder        string
 	}{
-		"no command":                    {rulesFolder: usualFolder},
-		"only arguments":                {args: flags, rulesFolder: usualFolder},
-		"a command":                     {command: program, rulesFolder: usualFolder},
-		"a command and arguments":       {command: program, args: flags, rulesFolder: usualFolder},
-		"a command in Compose":          {args: program, rulesFolder: usualFolder},
-		"rules above the config folder": {command: program, rulesFolder: "/data/ratelimit"},
+		"no command":                      {},
+		"only arguments":                  {args: flags},
+		"a command":                       {command: program},
+		"a command and arguments":         {command: program, args: flags},
+		"a command in Compose":            {args: program},
+		"config.yaml in the subdirectory": {env: []string{"RUNTIME_WATCH_ROOT=true"}, rulesFolder: "/data/ratelimit"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newContainer(t)
 			c.command = manifest.command
 			c.args = manifest.args
-			c.env = slices.Concat(theirRules, theirRedis)
-			c.mounts = []mount{rulesAt(t, manifest.rulesFolder)}
+			c.env = slices.Concat(theirRules, theirRedis, manifest.env)
+			c.mounts = []mount{rulesAt(t, cmp.Or(manifest.rulesFolder, theirRulesFolder))}
 			redis := startRedis(t, c.hosts)
 			r := startServing(t, c, "/healthcheck")
 			rig.Expect(t, "calls that pass", call(r.at("8080"), "account", "acme").passes(t, 7), 5)
@@ -124,26 +127,35 @@ func testImageAsDropIn(t *testing.T) {
 	}
 }
 
-// With half of their settings there is nothing right to serve, so the container must stop and name what it lacks.
 func testImageWithHalfAManifest(t *testing.T) {
+	withEnvironment := func(t *testing.T, env []string) container {
+		c := newContainer(t)
+		c.env = env
+		c.mounts = []mount{rulesAt(t, theirRulesFolder)}
+		startRedis(t, c.hosts)
+		return c
+	}
+	t.Run("only RUNTIME_ROOT", func(t *testing.T) {
+		r := startServing(t, withEnvironment(t, theirRules), "/healthcheck")
+		holds(t, get(t, r.at("6070"), "/rlconfig").body, "api.account: unit=DAY requests_per_unit=5")
+	})
+
+	// These have no rules to serve, so they must stop and say why.
+	serve := []string{"/bin/ratelimitd", "serve"}
 	for name, test := range map[string]struct {
 		env, args []string
 		want      string
 	}{
 		"only REDIS_URL":         {env: theirRedis, want: "RUNTIME_ROOT"},
-		"only RUNTIME_ROOT":      {env: theirRules, want: "REDIS_URL"},
-		"serve and REDIS_URL":    {env: theirRedis, args: []string{"/bin/ratelimitd", "serve"}, want: "REDIS_URL"},
-		"serve and RUNTIME_ROOT": {env: theirRules, args: []string{"/bin/ratelimitd", "serve"}, want: "RUNTIME_ROOT"},
+		"serve and REDIS_URL":    {env: theirRedis, args: serve, want: "REDIS_URL"},
+		"serve and RUNTIME_ROOT": {env: theirRules, args: serve, want: "RUNTIME_ROOT"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newContainer(t)
-			c.env = test.env
+			c := withEnvironment(t, test.env)
 			c.args = test.args
-			c.mounts = []mount{rulesAt(t, "/data/ratelimit/config")}
-			startRedis(t, c.hosts)
 			r := c.start(t)
-			rig.Eventually(t, "it names "+test.want, func() bool { return strings.Contains(r.Output.String(), test.want) })
 			rig.Expect(t, "the exit code", r.wait(), 2)
+			holds(t, r.Output.String(), test.want)
 		})
 	}
 }

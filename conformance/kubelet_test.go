@@ -19,7 +19,7 @@ const ourImage = "registry.example.com/ratelimitd:latest"
 // pod has the fields that a kubelet needs to run the first container.
 type pod struct {
 	Metadata struct {
-		Name, Namespace   string
+		Name, Namespace string
 	}
 	Spec struct {
 		Containers []podContainer

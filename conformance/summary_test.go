@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
 )
 
 // check is one test's part of the summary.
@@ -79,5 +78,5 @@ func printSummary() {
 			fmt.Printf("  passed   %s (%s)\n           %s\n", c.subject, c.took, strings.Join(c.ranWith, ", "))
 		}
 	}
-	fmt.Println("Never run here: a kubelet, network policies, the Prometheus operator, Compose and Grafana.")
+	fmt.Println("Not part of it: a kubelet, network policies, the Prometheus operator, Compose and Grafana.")
 }
