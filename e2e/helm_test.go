@@ -221,8 +221,8 @@ func TestTheHelmChartRefusesRulesThatNoConfigMapCanServe(t *testing.T) {
 	t.Parallel()
 	tooLarge := rig.Write(t, "large.yaml", "domain: d\n"+strings.Repeat("# padding\n", 110_000))
 	for argument, want := range map[string]string{
-		"--set=rulesConfigMap=":                                "set rules or rulesConfigMap",
-		`--set-file=rules.api\.yaml=` + tooLarge:               "1 MiB",
+		"--set=rulesConfigMap=":                               "set rules or rulesConfigMap",
+		`--set-file=rules.api\.yaml=` + tooLarge:              "1 MiB",
 		`--set-file=rules.api_test\.yaml=config/example.yaml`: "not be loaded",
 	} {
 		refusal, err := helm(t, "r", "--set=replicas=1", argument)
