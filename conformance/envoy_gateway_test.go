@@ -153,7 +153,8 @@ func (g *envoyGateway) testStableLabels(t *testing.T) {
 	before := counted.FindAllString(g.metrics(t), -1)
 	rig.Expect(t, "there are series", len(before) > len(policies), true)
 
-	g.awaitLimit(t, "aaa") // it sorts before the others
+	// The feed has the longest path first, so this moves every other route.
+	g.awaitLimit(t, "a-route-with-a-longer-path-than-any-other")
 	after := counted.FindAllString(g.metrics(t), -1)
 	for _, series := range before {
 		if !slices.Contains(after, series) {
