@@ -15,6 +15,8 @@ type Files struct {
 	Cert, Key string
 	CA        string // verifies the other side, in place of the system's roots
 	PeerName  string // that the other side's certificate must hold
+	// KeepsSystemRoots adds CA to the system's roots instead.
+	KeepsSystemRoots bool
 }
 
 func (f Files) load() (*tls.Config, error) {
@@ -31,11 +33,21 @@ func (f Files) load() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("load the CA: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = f.startingRoots()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("load the CA: %s holds no PEM certificate", f.CA)
 		}
 	}
 	return config, nil
+}
+
+func (f Files) startingRoots() *x509.CertPool {
+	if f.KeepsSystemRoots {
+		if roots, err := x509.SystemCertPool(); err == nil {
+			return roots
+		}
+	}
+	return x509.NewCertPool()
 }
 
 // follow reads the files again at each call. While they are half renewed, the last good ones serve.

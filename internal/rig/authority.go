@@ -44,10 +44,23 @@ func (a *Authority) sign(t T, template *x509.Certificate) (file string, key *ecd
 
 // Issue makes a certificate for the name and for loopback, good for either side.
 func (a *Authority) Issue(t T, name string) certs.Files {
-	file, key := a.sign(t, &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name, "localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	return a.IssueFor(t, name, "localhost", "127.0.0.1")
+}
+
+// IssueFor makes a certificate for those names and addresses alone.
+func (a *Authority) IssueFor(t T, hosts ...string) certs.Files {
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: hosts[0]},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	})
+	}
+	for _, host := range hosts {
+		if address := net.ParseIP(host); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	file, key := a.sign(t, template)
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	Check(t, err)
 	return certs.Files{Cert: file, Key: Write(t, "tls.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))), CA: a.File}

@@ -25,8 +25,10 @@ type Redis struct {
 	*Process
 	Addr   string
 	Client *redis.Client
-	bus    string
-	args   []string
+	// TLSAddr is empty unless the server also speaks TLS.
+	TLSAddr string
+	bus     string
+	args    []string
 }
 
 // StartRedis passes args on, such as "--requirepass", "x".
@@ -85,23 +87,36 @@ func (c *Cluster) URL() string { return c.Primaries[0].URL() }
 
 // StartCluster starts three primaries, on addrs if they are given.
 func StartCluster(t T, addrs ...string) *Cluster {
+	for len(addrs) < 3 {
+		addrs = append(addrs, Addr(t))
+	}
+	return startCluster(t, addrs, func(int) []string { return nil })
+}
+
+// StartClusterOf starts that many primaries, and passes args on to each.
+func StartClusterOf(t T, primaries int, args ...string) *Cluster {
+	var addrs []string
+	for range primaries {
+		addrs = append(addrs, Addr(t))
+	}
+	return startCluster(t, addrs, func(int) []string { return args })
+}
+
+func startCluster(t T, addrs []string, argsOf func(node int) []string) *Cluster {
 	c := &Cluster{}
-	for i := range 3 {
-		if len(addrs) <= i {
-			addrs = append(addrs, Addr(t))
-		}
-		node := c.join(t, addrs[i])
-		node.Do(t, "cluster", "addslotsrange", i*16384/3, (i+1)*16384/3-1)
+	for i, addr := range addrs {
+		node := c.join(t, addr, argsOf(i)...)
+		node.Do(t, "cluster", "addslotsrange", i*16384/len(addrs), (i+1)*16384/len(addrs)-1)
 		c.Primaries = append(c.Primaries, node)
 	}
 	c.await(t)
 	return c
 }
 
-func (c *Cluster) join(t T, addr string) *Redis {
+func (c *Cluster) join(t T, addr string, args ...string) *Redis {
 	bus := Port(Addr(t))
-	node := StartRedisAt(t, addr, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no",
-		"--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no")
+	node := StartRedisAt(t, addr, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no",
+		"--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no"}, args...)...)
 	node.bus = bus
 	node.Do(t, "cluster", "set-config-epoch", len(c.Primaries)+len(c.Replicas)+1)
 	for _, other := range slices.Concat(c.Primaries, c.Replicas) {
@@ -181,13 +196,19 @@ type Sentinel struct {
 func StartSentinel(t T) *Sentinel {
 	s := &Sentinel{Primary: StartRedis(t)}
 	s.Replica = StartRedis(t, "--replicaof", "127.0.0.1", Port(s.Primary.Addr))
+	s.watch(t, s.Primary.Addr)
+	return s
+}
+
+// watch starts the sentinel, and passes args on to it.
+func (s *Sentinel) watch(t T, primary string, args ...string) {
 	s.Replica.AwaitSync(t)
 	addr := Addr(t)
-	s.Sentinel = startServer(t, addr, []string{Write(t, "sentinel.conf", fmt.Sprintf(
-		"port %s\nbind 127.0.0.1\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 4000\n",
-		Port(addr), Port(s.Primary.Addr))), "--sentinel"})
+	config := Write(t, "sentinel.conf", fmt.Sprintf(
+		"port %s\nbind 127.0.0.1\nsentinel monitor main %s %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 4000\n",
+		Port(addr), Host(primary), Port(primary)))
+	s.Sentinel = startServer(t, addr, slices.Concat([]string{config}, args, []string{"--sentinel"}))
 	Eventually(t, "Sentinel knows the replica", func() bool { return s.Sentinel.Says(t, "master-link-status ok", "sentinel", "replicas", "main") })
-	return s
 }
 
 // URL is for --redis.

@@ -86,6 +86,12 @@ func Addr(t T) string {
 	}
 }
 
+// Host is an address's host.
+func Host(addr string) string {
+	host, _, _ := net.SplitHostPort(addr)
+	return host
+}
+
 // Port is an address's port.
 func Port(addr string) string {
 	_, port, _ := net.SplitHostPort(addr)
