@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,8 @@ const (
 	indexLasts    = 3 * indexInterval
 	// rebuildRetry keeps a scan that fails, as it does during resharding, from being tried without pause.
 	rebuildRetry = 5 * time.Second
+	// hopelessRebuildRetry is for a proxy that cannot be scanned. The index is never trusted there.
+	hopelessRebuildRetry = time.Hour
 	// indexIsWhole is a member of the set once every record has been indexed. No domain is empty.
 	indexIsWhole = ""
 )
@@ -75,8 +78,8 @@ func (s *Store) followDomainIndex(ctx context.Context) {
 	var rebuildAt time.Time
 	for {
 		isWhole, err := s.readDomainIndex(ctx)
-		if err == nil && !isWhole && time.Now().After(rebuildAt) && s.rebuildDomainIndex(ctx) != nil {
-			rebuildAt = time.Now().Add(rebuildRetry)
+		if err == nil && !isWhole && time.Now().After(rebuildAt) {
+			rebuildAt = time.Now().Add(pauseAfterRebuild(s.rebuildDomainIndex(ctx)))
 		}
 		select {
 		case <-ctx.Done():
@@ -84,6 +87,16 @@ func (s *Store) followDomainIndex(ctx context.Context) {
 		case <-time.After(indexInterval.Duration()):
 		}
 	}
+}
+
+func pauseAfterRebuild(err error) time.Duration {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, conn.ErrCannotScan):
+		return hopelessRebuildRetry
+	}
+	return rebuildRetry
 }
 
 // readDomainIndex reads the set, and puts back the domains that a failover or a flush took from it.

@@ -101,6 +101,12 @@ func scriptCalls(t rig.T, server *rig.Redis) int {
 	return calls
 }
 
+func cachedScripts(t rig.T, server *rig.Redis) int {
+	count, err := strconv.Atoi(server.Client.InfoMap(t.Context(), "memory").Item("Memory", "number_of_cached_scripts"))
+	rig.Check(t, err)
+	return count
+}
+
 // load calls without a break until stop, which returns how many passed. No call may fail.
 func load(t *testing.T, s store.Store, ops ...store.Op) (stop func() float64) {
 	ctx, cancel := context.WithCancel(t.Context())

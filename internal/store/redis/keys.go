@@ -14,13 +14,12 @@ type prefix string
 
 const recordMark = "!"
 
+// witnessMark follows the tag in the keys that a listing writes to check itself.
+const witnessMark = "~"
+
 func appendTag(key []byte, tag descriptor.Tag) []byte {
 	const digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 	return append(key, '{', digits[tag>>12&63], digits[tag>>6&63], digits[tag&63], '}')
-}
-
-func hashSlotOf(tag descriptor.Tag) conn.HashSlot {
-	return conn.HashSlotOf(string(appendTag(make([]byte, 0, 8), tag)))
 }
 
 func (p prefix) appendCounterKey(key []byte, address descriptor.Address) []byte {
@@ -42,11 +41,16 @@ func (p prefix) namedKey(tag descriptor.Tag, name string) string {
 	return string(appendTag([]byte(p), tag)) + name
 }
 
-func (p prefix) probeKey(number int) string { return p.namedKey(descriptor.Tag(number), "probe") }
+// keyStart goes through every tag, in an order that a proxy's weak hash still spreads over its servers.
+func (p prefix) keyStart(number int) string {
+	const oddStride = 162_013
+	return p.namedKey(descriptor.Tag(number)*oddStride, "")
+}
 
 var globCharacter = regexp.MustCompile(`[*?\[\]\\]`)
 
-// recordPattern matches the key of every record.
-func (p prefix) recordPattern() string {
-	return globCharacter.ReplaceAllString(string(p), `\$0`) + "{???}" + recordMark + "*"
+// recordSearch finds the key of every record.
+func (p prefix) recordSearch() conn.Search {
+	pattern := globCharacter.ReplaceAllString(string(p), `\$0`) + "{???}[" + witnessMark + recordMark + "]*"
+	return conn.Search{Pattern: pattern, WitnessName: witnessMark + "witness"}
 }

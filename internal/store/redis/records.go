@@ -66,10 +66,11 @@ func (s *Store) UpdateRecords(ctx context.Context, edits ...store.Edit) ([]*stor
 func (s *Store) update(ctx context.Context, edit *store.Edit) (*store.Terms, error) {
 	var keys []string
 	for _, address := range edit.Subject.Addresses() {
-		if !s.pool.TookLastWrite(hashSlotOf(address.Tag)) {
+		key := s.prefix.recordKey(address)
+		if !s.pool.TookLastWrite(key) {
 			return nil, store.Unavailable(errors.New("a shard that holds the record is down, or takes no writes"))
 		}
-		keys = append(keys, s.prefix.recordKey(address))
+		keys = append(keys, key)
 	}
 	if err := s.indexDomains(ctx, edit.Subject.Domain); err != nil {
 		return nil, store.Unavailable(err)
@@ -153,7 +154,7 @@ func (s *Store) lifetime(terms *store.Terms) int64 {
 
 // ListRecords implements store.Store.
 func (s *Store) ListRecords(ctx context.Context, cursor string, size int) (store.Page, error) {
-	pairs, next, err := s.pool.Scan(ctx, s.prefix.recordPattern(), cursor, size)
+	pairs, next, err := s.pool.Scan(ctx, s.prefix.recordSearch(), cursor, size)
 	if errors.Is(err, conn.ErrBadCursor) {
 		return store.Page{}, store.ErrBadCursor
 	}

@@ -45,7 +45,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		return nil, errors.New("the Redis key prefix must not hold { or }, which would pick the hash slot")
 	}
 	s := &Store{prefix: prefix(options.Prefix)}
-	options.ProbeKey = s.prefix.probeKey
+	options.KeyStart = s.prefix.keyStart
 	var err error
 	s.pool, err = conn.Open(ctx, options.Options)
 	if err != nil {
@@ -64,7 +64,9 @@ func (s *Store) Now() algorithms.Micros { return algorithms.Micros(s.pool.Now())
 func (s *Store) IsSinglePrimary() bool { return s.pool.IsSinglePrimary() }
 
 // TakesWrites implements store.Remote.
-func (s *Store) TakesWrites(tag descriptor.Tag) bool { return s.pool.TakesWrites(hashSlotOf(tag)) }
+func (s *Store) TakesWrites(tag descriptor.Tag) bool {
+	return s.pool.TakesWrites(s.prefix.namedKey(tag, ""))
+}
 
 // Health implements store.Store.
 func (s *Store) Health() store.Health {

@@ -14,6 +14,7 @@ import (
 	"github.com/ratelimitd/ratelimitd/internal/descriptor"
 	"github.com/ratelimitd/ratelimitd/internal/rig"
 	"github.com/ratelimitd/ratelimitd/internal/store"
+	"github.com/ratelimitd/ratelimitd/internal/store/redis/conn"
 	. "github.com/ratelimitd/ratelimitd/internal/store/storetest"
 )
 
@@ -34,7 +35,7 @@ func TestTheContractOnACluster(t *testing.T) {
 func TestHashSlotsAreRedisOwn(t *testing.T) {
 	for tag := descriptor.Tag(0); tag < 1<<18; tag += 997 {
 		want := cluster.Primaries[0].Client.ClusterKeySlot(t.Context(), tagKey(tag)).Val()
-		rig.Expect(t, tagKey(tag), int64(hashSlotOf(tag)), want)
+		rig.Expect(t, tagKey(tag), int64(conn.HashSlotOf(tagKey(tag))), want)
 	}
 }
 
@@ -52,6 +53,8 @@ func TestTheLargestCallIsCharged(t *testing.T) {
 func TestTrafficCannotMakeRedisKeepEverMoreScripts(t *testing.T) {
 	server := rig.StartRedis(t)
 	s := open(t, server.URL())
+	rig.Eventually(t, "the shard is probed", func() bool { return len(server.Client.Keys(t.Context(), "*probe").Val()) > 0 })
+	before := cachedScripts(t, server)
 	for shape := range 3 * maxShapes {
 		var ops []store.Op
 		for i, rest := 0, shape; i < 3; i, rest = i+1, rest/int(algorithms.KindCount) {
@@ -61,8 +64,8 @@ func TestTrafficCannotMakeRedisKeepEverMoreScripts(t *testing.T) {
 		}
 		rig.Expect(t, "passed", Do(t, s, ops...).Passed, true)
 	}
-	// The two besides the shapes are the general script and the probe.
-	rig.Expect(t, "scripts kept", server.Says(t, "number_of_cached_scripts:"+strconv.Itoa(maxShapes+2), "info", "memory"), true)
+	const general = 1
+	rig.Expect(t, "scripts kept", cachedScripts(t, server)-before, maxShapes+general)
 }
 
 func TestCountersAndReceiptsExpireAndPlansDoNot(t *testing.T) {
@@ -91,9 +94,10 @@ func TestRedisIsAskedOnceForACallAndNotAtAllForAFreshDenial(t *testing.T) {
 	server := rig.StartRedis(t)
 	s := openReplica(t, server.URL(), apart(new(Clock)))
 	a, b, c := NewCounter("a", 1, 1), NewCounter("b", 2, 5), NewCounter("c", 3, 5)
+	before := scriptCalls(t, server)
 	Do(t, s, a.Spend(1), b.Spend(1), c.Spend(1))
 	rig.Expect(t, "passed", Passing(t, 100, s, a.Spend(1), b.Spend(1)), 0)
-	rig.Expect(t, "script calls", scriptCalls(t, server), 1)
+	rig.Expect(t, "script calls", scriptCalls(t, server)-before, 1)
 }
 
 func TestBadDataIsOneKeysProblem(t *testing.T) {

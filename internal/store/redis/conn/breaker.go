@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -21,13 +19,32 @@ const (
 	slowFor = 10 * time.Second
 )
 
+// shardState's values go from the best to the worst.
 type shardState int32
 
 const (
 	up shardState = iota
 	readOnly
+	// partlyDown is a proxy whose servers are not all in the same state.
+	partlyDown
 	down
 )
+
+// finding is what a probe has shown.
+type finding struct {
+	state shardState
+	cause error
+}
+
+func findingOf(probeErr error) finding {
+	switch {
+	case probeErr == nil:
+		return finding{up, nil}
+	case refusesWrites(probeErr):
+		return finding{readOnly, probeErr}
+	}
+	return finding{down, probeErr}
+}
 
 // breaker is what a shard knows of its own health. Its plain fields belong to the shard's goroutine.
 type breaker struct {
@@ -46,9 +63,17 @@ type breaker struct {
 
 func (b *breaker) state() shardState { return shardState(b.current.Load()) }
 
-// admits turns a request away at once if waiting for the shard would be in vain.
-func (s *shard) admits(writes bool, patience time.Duration) error {
+// stateFor is the state of the server that holds the key. Behind a proxy, it may wait that long to find out.
+func (s *shard) stateFor(key string, patience time.Duration) shardState {
 	state := s.state()
+	if state == partlyDown {
+		return s.stateOfTag(key, patience)
+	}
+	return state
+}
+
+// admits turns a request away at once if waiting for a server in that state would be in vain.
+func (s *shard) admits(state shardState, writes bool, patience time.Duration) error {
 	if state == down {
 		return errDown
 	}
@@ -63,10 +88,10 @@ func (s *shard) admits(writes bool, patience time.Duration) error {
 	return nil
 }
 
-// trip opens the breaker and turns away what is queued.
-func (s *shard) trip() {
+// turnAway sets the state, and fails what is queued.
+func (s *shard) turnAway(state shardState) {
 	s.mutex.Lock()
-	s.current.Store(int32(down))
+	s.current.Store(int32(state))
 	waiting := s.queue
 	s.queue = nil
 	s.mutex.Unlock()
@@ -77,9 +102,18 @@ func (s *shard) trip() {
 
 // noteFailure follows a pipeline with an error. A reply may be about one key
 // only, so it is the probe that decides whether the shard is to blame.
-func (s *shard) noteFailure(err error) {
-	if !isReply(err) {
-		s.trip()
+func (s *shard) noteFailure(key string, err error) {
+	behind := s.pool.topology()
+	if behind != clustered {
+		// The reply may be CROSSSLOT or MOVED, from a server that is no longer alone.
+		s.pool.doubtLayout()
+	}
+	if behind == proxied && losesServer(err) {
+		s.noteProxyFailure(key)
+		return
+	}
+	if losesServer(err) {
+		s.turnAway(down)
 	}
 	if s.state() == readOnly && errors.Is(err, ErrReadOnly) {
 		return
@@ -99,28 +133,32 @@ func (s *shard) hasRetired() bool {
 	return true
 }
 
-// check probes the shard, sets its state, and schedules the next check.
 func (s *shard) check() {
-	err := s.probe()
+	if s.pool.topology() == proxied {
+		s.startProxyProbe()
+		return
+	}
+	s.conclude(findingOf(s.probe()), retryInterval)
+}
+
+// conclude sets the shard's state, and schedules the next check: after retry, unless the shard is up.
+func (s *shard) conclude(found finding, retry time.Duration) {
 	if s.pool.life.Err() != nil {
 		return
 	}
-	switch {
-	case err == nil:
-		s.current.Store(int32(up))
-	case refusesWrites(err):
-		s.current.Store(int32(readOnly))
-	default:
-		s.trip()
+	if found.state == down {
+		s.turnAway(down)
+	} else {
+		s.current.Store(int32(found.state))
 	}
-	s.logState(err)
+	s.logState(found.cause)
 	s.checkSpeed()
-	if err == nil {
+	if found.state == up {
 		s.nextCheck.Reset(checkInterval)
 		return
 	}
 	s.pool.doubtLayout()
-	s.nextCheck.Reset(retryInterval)
+	s.nextCheck.Reset(retry)
 }
 
 func (s *shard) probe() error {
@@ -134,25 +172,14 @@ func (s *shard) probe() error {
 	defer s.sentAt.Store(0)
 	reading, err := probe(ctx, s.client, key)
 	if err == nil {
-		s.setClock(reading)
+		s.startedAt = s.pool.setClock(reading)
 	}
-	_, isMoved := redis.IsMovedError(err)
-	_, isAsk := redis.IsAskError(err)
-	if (isMoved || isAsk) && s.pool.layout.Load().isCluster {
+	if isRedirect(err) && s.pool.topology() == clustered {
 		// The shard is well, and it is the layout that is out of date.
 		s.pool.doubtLayout()
 		return nil
 	}
 	return err
-}
-
-const probeScript = `local time = redis.call('TIME')
-redis.call('SET', KEYS[1], time[1], 'EX', 1)
-return time[1] * 1e6 + time[2]`
-
-// probe writes from a script, which a replica, a full server or a cluster that is down will not do. It returns Redis's time.
-func probe(ctx context.Context, client *redis.Client, key string) (int64, error) {
-	return client.Eval(ctx, probeScript, []string{key}).Int64()
 }
 
 func (s *shard) logState(cause error) {
@@ -167,6 +194,8 @@ func (s *shard) logState(cause error) {
 		logger.Info("Redis shard is back", "shard", s.name)
 	case readOnly:
 		logger.Warn("Redis shard takes no writes; on_store_failure decides from what it holds", "shard", s.name, "error", cause)
+	case partlyDown:
+		logger.Warn("some servers behind the Redis proxy are down or take no writes; on_store_failure decides for their keys", "shard", s.name, "error", cause)
 	case down:
 		logger.Warn("Redis shard is down; on_store_failure decides", "shard", s.name, "error", cause)
 	}

@@ -1,94 +1,151 @@
 package conn
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// mode is the kind of server, as HELLO names it.
-type mode string
-
-const (
-	standaloneMode mode = "standalone"
-	clusterMode    mode = "cluster"
-	sentinelMode   mode = "sentinel"
-)
-
-// connect finds out what kind of Redis this is, checks that it lets us write, and sets the layout.
+// connect finds out what kind of Redis this is, sets the layout, and checks that each primary lets us count.
 func (p *Pool) connect(ctx context.Context) error {
-	client, kind, err := p.dialAny(ctx)
+	client, g, err := p.dialAny(ctx)
 	if err != nil {
 		return err
 	}
-	// In a cluster the answer may be a redirect, but permissions are checked before that.
-	if _, err := probe(ctx, client, p.options.ProbeKey(0)); isRefusal(err) {
-		return errors.Join(err, client.Close())
+	found, err := p.examine(ctx, client, g)
+	if err == nil {
+		err = p.endpoint.checkFits(found)
 	}
-	if kind == clusterMode {
+	if err != nil {
+		_ = client.Close()
+		return err
+	}
+	if found == clustered {
 		err = p.readLayoutFrom(ctx, client)
 		_ = client.Close()
 	} else {
-		p.setSingleLayout(client)
+		p.setSingleLayout(client, g, found)
 	}
 	if err != nil {
 		return err
 	}
 	for _, s := range p.layout.Load().primaries {
-		p.warnOfEviction(ctx, s)
+		if err := s.checkCommands(ctx); err != nil {
+			return err
+		}
 	}
-	p.options.Logger.Info("connected to Redis", "redis", p.endpoint.name, "mode", string(kind))
+	p.warnOfEviction(ctx)
+	p.options.Logger.Info("connected to Redis", "redis", p.endpoint.name, "mode", found.String())
 	return nil
 }
 
-// dialAny returns a client of the first seed that answers.
-func (p *Pool) dialAny(ctx context.Context) (*redis.Client, mode, error) {
+// dialAny returns a client of Sentinel's primary, or of the first seed that answers.
+func (p *Pool) dialAny(ctx context.Context) (*redis.Client, greeting, error) {
 	if p.endpoint.sentinel != nil {
-		client := p.endpoint.sentinelClient()
-		if err := client.Ping(ctx).Err(); err != nil {
-			return nil, "", errors.Join(err, client.Close())
-		}
-		return client, sentinelMode, nil
+		return p.endpoint.dialSentinel(ctx)
 	}
 	var err error
 	for _, seed := range p.endpoint.seeds {
-		client := p.endpoint.nodeClient(seed)
-		var kind mode
-		kind, err = modeOf(ctx, client)
-		if kind == sentinelMode {
-			err = errIsSentinel
-		}
+		var g greeting
+		g, err = p.endpoint.greetSeed(ctx, seed)
 		if err == nil {
-			return client, kind, nil
+			return p.endpoint.nodeClient(seed), g, nil
 		}
-		_ = client.Close()
 		if isRefusal(err) {
 			break
 		}
 	}
-	return nil, "", err
+	return nil, greeting{}, err
 }
 
-// modeOf asks with HELLO, which no ACL can forbid. Proxies that lack it count as standalone.
-func modeOf(ctx context.Context, client *redis.Client) (mode, error) {
-	if err := client.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
-		return "", err
+func (e *endpoint) dialSentinel(ctx context.Context) (*redis.Client, greeting, error) {
+	client := e.sentinelClient()
+	g, err := greet(ctx, client)
+	if err == nil {
+		return client, g, nil
 	}
-	hello := redis.NewMapStringInterfaceCmd(ctx, "hello", 2)
-	if err := client.Process(ctx, hello); err != nil && !isReply(err) {
-		return "", err
+	_ = client.Close()
+	if errors.Is(err, redis.Nil) {
+		err = errUnknownMaster
 	}
-	name, _ := hello.Val()["mode"].(string)
-	return cmp.Or(mode(name), standaloneMode), nil
+	return nil, greeting{}, err
 }
 
-// warnOfEviction asks with INFO, because managed servers often disable CONFIG.
-func (p *Pool) warnOfEviction(ctx context.Context, s *shard) {
-	policy := s.client.InfoMap(ctx, "memory").Val()["Memory"]["maxmemory_policy"]
-	if policy != "" && policy != "noeviction" {
-		p.options.Logger.Warn("Redis may evict counters, which would admit too much; set maxmemory-policy noeviction",
-			"redis", s.name, "maxmemory_policy", policy)
+func (e *endpoint) greetSeed(ctx context.Context, seed string) (greeting, error) {
+	client := e.greetingClient(seed)
+	defer client.Close()
+	g, err := greet(ctx, client)
+	switch {
+	case g.mode == "sentinel":
+		err = errIsSentinel
+	case g.mode == "cluster" && e.node.DB != 0:
+		err = errClusterDatabase
+	case g.admitsToProxying() && e.node.DB != 0:
+		// Envoy accepts SELECT, but on connections that its clients share and that it opens again at will.
+		err = errProxyDatabase
 	}
+	return g, err
+}
+
+func (e *endpoint) checkFits(found topology) error {
+	if found != clustered && e.sentinel == nil && len(e.seeds) > 1 {
+		return errSeveralServers
+	}
+	return nil
+}
+
+// commandsScript uses each command that a decision does.
+const commandsScript = `redis.call('TIME')
+redis.call('MGET', KEYS[1])
+redis.call('SET', KEYS[1], '0', 'EX', 1)
+redis.call('SETRANGE', KEYS[1], '0', '1')
+return redis.call('DEL', KEYS[1])`
+
+// checkCommands returns only a refusal. Each node of a cluster has an ACL and a certificate of its own.
+func (s *shard) checkCommands(ctx context.Context) error {
+	key, found := s.pool.probeKeyOf(s)
+	if !found {
+		return nil
+	}
+	pipeline := s.client.Pipeline()
+	pipeline.Eval(ctx, commandsScript, []string{key})
+	pipeline.EvalSha(ctx, NewScript(commandsScript).hash, []string{key})
+	replies, _ := pipeline.Exec(ctx) // Each command carries its own error.
+	for _, reply := range replies {
+		if isRefusal(reply.Err()) {
+			return fmt.Errorf("%s: %w", s.name, reply.Err())
+		}
+	}
+	return nil
+}
+
+func (p *Pool) warnOfEviction(ctx context.Context) {
+	for _, s := range p.layout.Load().primaries {
+		if policy := s.evictingPolicy(ctx); policy != "" {
+			p.options.Logger.Warn("Redis may evict counters, which would admit too much; set maxmemory-policy noeviction",
+				"redis", s.name, "maxmemory_policy", policy)
+		}
+	}
+}
+
+// evictingPolicy is empty if none is found. It asks with INFO, because managed servers often disable CONFIG.
+func (s *shard) evictingPolicy(ctx context.Context) string {
+	reports := []string{s.client.Info(ctx, "memory").Val()}
+	if s.pool.topology() == proxied {
+		// A proxy's own INFO has the policy of one server at most.
+		for _, reply := range evalEach(ctx, s.client, `return redis.call('INFO', 'memory')`, s.pool.sampleKeys(probeName)) {
+			report, _ := reply.Text()
+			reports = append(reports, report)
+		}
+	}
+	for line := range strings.Lines(strings.Join(reports, "\n")) {
+		policy, found := strings.CutPrefix(strings.TrimSpace(line), "maxmemory_policy:")
+		if found && policy != "noeviction" {
+			return policy
+		}
+	}
+	return ""
 }

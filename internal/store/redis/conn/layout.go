@@ -37,7 +37,10 @@ func HashSlotOf(key string) HashSlot {
 
 // layout says which primary holds each hash slot. It is immutable.
 type layout struct {
-	isCluster bool
+	topology topology
+	// greeting and scattersTags are not used in a cluster. The latter means that a proxy has stopped heeding hash tags.
+	greeting     greeting
+	scattersTags bool
 	// ranges is in the order of the hash slots, and primaries in the order of their names.
 	ranges    []slotRange
 	primaries []*shard
@@ -59,6 +62,14 @@ func (l *layout) primaryOf(slot HashSlot) *shard {
 	return l.ranges[i].primary
 }
 
+// topology is untested until Redis has answered.
+func (p *Pool) topology() topology {
+	if current := p.layout.Load(); current != nil {
+		return current.topology
+	}
+	return untested
+}
+
 func (p *Pool) route(slot HashSlot) (*shard, error) {
 	current := p.layout.Load()
 	if current == nil {
@@ -72,11 +83,11 @@ func (p *Pool) route(slot HashSlot) (*shard, error) {
 	return s, nil
 }
 
-func (p *Pool) setSingleLayout(client *redis.Client) {
+func (p *Pool) setSingleLayout(client *redis.Client, g greeting, found topology) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	s := p.startShard(p.endpoint.name, client)
-	p.layout.Store(&layout{ranges: []slotRange{{0, hashSlotCount - 1, s}}, primaries: []*shard{s}})
+	p.layout.Store(&layout{topology: found, greeting: g, ranges: []slotRange{{0, hashSlotCount - 1, s}}, primaries: []*shard{s}})
 }
 
 // doubtLayout has the layout read again soon.
@@ -88,14 +99,27 @@ func (p *Pool) doubtLayout() {
 }
 
 func (p *Pool) followLayout() {
-	for p.pause(retryInterval) && p.layout.Load().isCluster {
+	for p.pause(retryInterval) {
 		select {
 		case <-p.life.Done():
 			return
 		case <-p.layoutInDoubt:
 		case <-time.After(layoutInterval):
 		}
-		_ = p.readLayout(p.life) // The old layout serves until a node answers.
+		if p.topology() == clustered {
+			_ = p.readLayout(p.life) // The old layout serves until a node answers.
+			continue
+		}
+		p.examineAgain(p.life)
+		// That takes many commands, and every failure casts doubt.
+		p.pause(checkInterval)
+	}
+}
+
+// noteNewConnection casts doubt on a single primary, since something else may now answer at its address.
+func (p *Pool) noteNewConnection() {
+	if p.topology() == singlePrimary {
+		p.doubtLayout()
 	}
 }
 
@@ -136,7 +160,7 @@ func (p *Pool) readLayoutFrom(ctx context.Context, client *redis.Client) error {
 
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	next := &layout{isCluster: true}
+	next := &layout{topology: clustered}
 	for _, one := range reported {
 		for i, node := range one.Nodes {
 			addr := resolve(node.Addr, client.Options().Addr)
@@ -184,6 +208,7 @@ func (p *Pool) shardAt(addr string) *shard {
 // startShard is called with the mutex held.
 func (p *Pool) startShard(name string, client *redis.Client) *shard {
 	s := &shard{pool: p, name: name, client: client, wake: make(chan struct{}, 1)}
+	s.probed = make(chan finding, 1)
 	p.shards[name] = s
 	if p.life.Err() != nil {
 		s.shutDown()
@@ -213,7 +238,7 @@ func (p *Pool) probeKeyOf(s *shard) (key string, found bool) {
 		return "", false
 	}
 	for number := 0; ; number++ {
-		key := p.options.ProbeKey(number)
+		key := p.options.KeyStart(number) + probeName
 		if current.primaryOf(HashSlotOf(key)) == s {
 			return key, true
 		}

@@ -5,7 +5,9 @@
 package conn
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -23,25 +25,28 @@ type Options struct {
 	// PasswordFile is read again for each new connection.
 	PasswordFile string
 	// TLS has the roots and the client certificate for a rediss:// URL.
-	TLS     *tls.Config
-	Timeout time.Duration
-	Logger  *slog.Logger
+	TLS              *tls.Config
+	CertificateCheck CertificateCheck
+	Timeout          time.Duration
+	Logger           *slog.Logger
 	// OnRoundTrip, if set, is told how long each pipeline took.
 	OnRoundTrip func(time.Duration)
 	// Clock, if set, is used in place of Redis's TIME.
 	Clock func() time.Time
-	// ProbeKey names keys that may be overwritten. Together they must cover every hash slot.
-	ProbeKey func(number int) string
+	// KeyStart gives the start of a key, up to the end of its hash tag. The tags must be well mixed, and cover every hash slot.
+	KeyStart func(number int) string
 }
 
-// Pool is the connections to one Redis: a server, a cluster, or Sentinel's primary.
+// Pool is the connections to one Redis: a server, a cluster, a proxy, or Sentinel's primary.
 type Pool struct {
 	options  Options
-	endpoint endpoint
+	endpoint *endpoint
+	// trialName keeps the keys with which this pool examines Redis apart from other replicas'.
+	trialName string
 
 	// layout is nil until Redis has answered once.
 	layout atomic.Pointer[layout]
-	// layoutInDoubt asks for the cluster's layout to be read again.
+	// layoutInDoubt asks for the layout to be read again.
 	layoutInDoubt chan struct{}
 	mutex         sync.Mutex
 	shards        map[string]*shard
@@ -57,21 +62,29 @@ type Pool struct {
 
 // Open fails if Redis turns us away. If Redis only cannot be reached, the pool starts without it and keeps trying.
 func Open(ctx context.Context, options Options) (*Pool, error) {
-	endpoint, err := parseEndpoint(options)
+	endpoint, err := newEndpoint(options)
 	if err != nil {
 		return nil, err
 	}
 	p := &Pool{
 		options:       options,
 		endpoint:      endpoint,
+		trialName:     "trial:" + rand.Text()[:8],
 		layoutInDoubt: make(chan struct{}, 1),
 		shards:        map[string]*shard{},
 		started:       time.Now(),
 	}
 	p.startedAt.Store(p.started.UnixMicro())
 	p.life, p.stop = context.WithCancel(context.WithoutCancel(ctx))
+	endpoint.dialer.onDial = p.noteNewConnection
 
 	err = p.connect(ctx)
+	if err != nil && !isReply(err) && !isRefusal(err) {
+		err = cmp.Or(endpoint.dialer.findTLSMismatch(ctx, endpoint.seeds[0]), err)
+	}
+	if isForbidden(err) {
+		err = fmt.Errorf("%w; docs/redis.md lists what a user must be allowed", err)
+	}
 	if isRefusal(err) {
 		p.Close()
 		return nil, fmt.Errorf("connect to Redis at %s: %w", endpoint.name, err)
@@ -90,10 +103,14 @@ func (p *Pool) keepConnecting() {
 	hasLoggedRefusal := false
 	for p.layout.Load() == nil && p.pause(retryInterval) {
 		err := p.connect(p.life)
-		if isRefusal(err) && !hasLoggedRefusal {
-			hasLoggedRefusal = true
-			p.options.Logger.Error("Redis turns this replica away; on_store_failure decides", "redis", p.endpoint.name, "error", err)
+		if !isRefusal(err) {
+			continue
 		}
+		if !hasLoggedRefusal {
+			hasLoggedRefusal = true
+			p.options.Logger.Error("Redis cannot be used as it is set up; on_store_failure decides", "redis", p.endpoint.name, "error", err)
+		}
+		p.pause(checkInterval)
 	}
 }
 
@@ -115,18 +132,28 @@ func (p *Pool) Now() int64 {
 	return p.startedAt.Load() + p.uptime().Microseconds()
 }
 
-func (p *Pool) uptime() time.Duration { return time.Since(p.started) }
-
-// IsSinglePrimary reports whether one server is known to hold every key.
-func (p *Pool) IsSinglePrimary() bool {
-	current := p.layout.Load()
-	return current != nil && !current.isCluster
+// setClock takes a reading of a server's clock that has just arrived, and returns what that clock read when the pool started.
+func (p *Pool) setClock(reading int64) (startedAt int64) {
+	startedAt = reading - p.uptime().Microseconds()
+	p.startedAt.Store(startedAt)
+	return startedAt
 }
 
-// TakesWrites reports whether the hash slot's shard is up and not stuck.
-func (p *Pool) TakesWrites(slot HashSlot) bool {
-	s, err := p.route(slot)
-	return err == nil && s.admits(true, 0) == nil
+func (p *Pool) uptime() time.Duration { return time.Since(p.started) }
+
+// IsSinglePrimary reports whether one server has been shown to hold every key.
+func (p *Pool) IsSinglePrimary() bool { return p.topology() == singlePrimary }
+
+// TakesWrites reports at once whether the key's server is up and not stuck.
+func (p *Pool) TakesWrites(key string) bool {
+	s, err := p.route(HashSlotOf(key))
+	return err == nil && s.admits(s.stateFor(key, 0), true, 0) == nil
+}
+
+// TookLastWrite reports whether the key's server took the last write that it was sent. It may wait for a probe.
+func (p *Pool) TookLastWrite(key string) bool {
+	s, err := p.route(HashSlotOf(key))
+	return err == nil && s.stateFor(key, p.options.Timeout) == up
 }
 
 // ShardHealth is the state of one primary.
@@ -135,7 +162,7 @@ type ShardHealth struct {
 	Up, Slow bool
 }
 
-// Health describes each primary that holds hash slots.
+// Health describes each primary that holds hash slots. A proxy that is partly down is listed as two: one up, and one down.
 func (p *Pool) Health() []ShardHealth {
 	current := p.layout.Load()
 	if current == nil {
@@ -143,7 +170,11 @@ func (p *Pool) Health() []ShardHealth {
 	}
 	var all []ShardHealth
 	for _, s := range current.primaries {
-		all = append(all, ShardHealth{Name: s.name, Up: s.state() == up, Slow: s.isSlow.Load()})
+		state := s.state()
+		all = append(all, ShardHealth{Name: s.name, Up: state == up || state == partlyDown, Slow: s.isSlow.Load()})
+		if state == partlyDown {
+			all = append(all, ShardHealth{Name: "some servers behind " + s.name})
+		}
 	}
 	return all
 }
@@ -157,10 +188,4 @@ func (p *Pool) Close() {
 	}
 	p.mutex.Unlock()
 	p.workers.Wait()
-}
-
-// TookLastWrite reports whether the hash slot's shard took the last write that it was sent.
-func (p *Pool) TookLastWrite(slot HashSlot) bool {
-	s, err := p.route(slot)
-	return err == nil && s.state() == up
 }

@@ -34,7 +34,7 @@ const (
 // Request is one script call or command. It may be used again once it has been answered.
 type Request struct {
 	HashSlot HashSlot
-	// Script is nil for a command, whose words are then Args.
+	// Script is nil for a command, whose words are then Args: its name, its one key, and the rest.
 	Script *Script
 	// Args begins with the script's keys, of which there are KeyCount.
 	Args     []string
@@ -72,15 +72,21 @@ const (
 // Do sends the request and waits for its reply until the deadline, or for the
 // pool's timeout if that is sooner. After an error, the request must not be used again.
 func (p *Pool) Do(r *Request, deadline time.Time) error {
-	patience := p.options.Timeout
-	if !deadline.IsZero() {
-		patience = min(patience, time.Until(deadline))
-	}
 	s, err := p.route(r.HashSlot)
 	if err != nil {
 		return err
 	}
-	if err := s.admits(r.Writes, patience); err != nil {
+	patience := p.options.Timeout
+	if !deadline.IsZero() {
+		patience = min(patience, time.Until(deadline))
+	}
+	state := s.state()
+	if state == partlyDown {
+		began := time.Now()
+		state = s.stateOfTag(r.key(), patience)
+		patience -= time.Since(began)
+	}
+	if err := s.admits(state, r.Writes, patience); err != nil {
 		return err
 	}
 	if patience <= 0 {
@@ -105,6 +111,14 @@ func (p *Pool) Do(r *Request, deadline time.Time) error {
 		return errTooSlow
 	}
 	return ErrLate
+}
+
+// key is the one that a proxy routes the request by.
+func (r *Request) key() string {
+	if r.Script == nil {
+		return r.Args[1]
+	}
+	return r.Args[0]
 }
 
 func (r *Request) prepare(patience time.Duration) {

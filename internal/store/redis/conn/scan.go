@@ -27,16 +27,24 @@ type cursor struct {
 	arrangement uint64
 	primary     int
 	position    uint64
+	met         witnessSet
 }
 
-const cursorFormat = "%x-%d-%d"
+const cursorFormat = "%x-%d-%d-%x"
 
-// Scan returns about size string keys that match the pattern, with their values.
+// Search says which keys to scan for.
+type Search struct {
+	Pattern string
+	// WitnessName follows the hash tag in keys that match the pattern, and that the scan may write for its own use.
+	WitnessName string
+}
+
+// Scan returns about size string keys that the search finds, with their values.
 // The first cursor is empty, and so is the one after the last page. A key may come twice.
-func (p *Pool) Scan(ctx context.Context, pattern, from string, size int) (pairs []Pair, next string, err error) {
+func (p *Pool) Scan(ctx context.Context, search Search, from string, size int) (pairs []Pair, next string, err error) {
 	var at cursor
 	if from != "" {
-		if _, err := fmt.Sscanf(from, cursorFormat, &at.arrangement, &at.primary, &at.position); err != nil || at.primary < 0 {
+		if _, err := fmt.Sscanf(from, cursorFormat, &at.arrangement, &at.primary, &at.position, &at.met); err != nil || at.primary < 0 {
 			return nil, "", ErrBadCursor
 		}
 	}
@@ -47,14 +55,21 @@ func (p *Pool) Scan(ctx context.Context, pattern, from string, size int) (pairs 
 	if from != "" && at.arrangement != arrangement {
 		return nil, "", errResharded
 	}
-
-	for round := 0; round < scanRounds && len(pairs) < size && at.primary < len(primaries); round++ {
-		var more []Pair
-		more, at.position, err = scanOnce(ctx, primaries[at.primary].client, at.position, pattern, size)
+	witnesses := p.sampleKeys(search.WitnessName)
+	if from == "" {
+		at.met, err = p.startScan(ctx, primaries[0].client, witnesses)
 		if err != nil {
 			return nil, "", err
 		}
-		pairs = append(pairs, more...)
+	}
+
+	for round := 0; round < scanRounds && len(pairs) < size && at.primary < len(primaries); round++ {
+		var more []Pair
+		more, at.position, err = scanOnce(ctx, primaries[at.primary].client, at.position, search.Pattern, size)
+		if err != nil {
+			return nil, "", err
+		}
+		pairs = append(pairs, at.met.take(more, witnesses)...)
 		if at.position == 0 {
 			at.primary++
 		}
@@ -66,10 +81,23 @@ func (p *Pool) Scan(ctx context.Context, pattern, from string, size int) (pairs 
 		return nil, "", err
 	case afterwards != arrangement:
 		return nil, "", errResharded
-	case at.primary >= len(primaries):
-		return pairs, "", nil
+	case at.primary < len(primaries):
+		return pairs, fmt.Sprintf(cursorFormat, arrangement, at.primary, at.position, at.met), nil
+	case at.met != allWitnesses:
+		return nil, "", ErrCannotScan
 	}
-	return pairs, fmt.Sprintf(cursorFormat, arrangement, at.primary, at.position), nil
+	return pairs, "", nil
+}
+
+// startScan returns the witnesses that the scan need not meet.
+func (p *Pool) startScan(ctx context.Context, client *redis.Client, witnesses []string) (witnessSet, error) {
+	if p.topology() != proxied {
+		return allWitnesses, nil
+	}
+	if err := writeWitnesses(ctx, client, witnesses); err != nil {
+		return 0, err
+	}
+	return 0, checkScans(ctx, client)
 }
 
 func scanOnce(ctx context.Context, client *redis.Client, position uint64, pattern string, size int) (pairs []Pair, next uint64, err error) {
@@ -84,12 +112,10 @@ func scanOnce(ctx context.Context, client *redis.Client, position uint64, patter
 	}
 	_, _ = pipeline.Exec(ctx) // Each command carries its own error.
 	for i, value := range values {
-		_, isMoved := redis.IsMovedError(value.Err())
-		_, isAsk := redis.IsAskError(value.Err())
 		switch err := value.Err(); {
 		case err == nil, redis.HasErrorPrefix(err, "WRONGTYPE"):
 			pairs = append(pairs, Pair{keys[i], value.Val()})
-		case isMoved || isAsk:
+		case isRedirect(err):
 			return nil, 0, errResharded
 		case !errors.Is(err, redis.Nil):
 			return nil, 0, err
@@ -105,7 +131,7 @@ func (p *Pool) arrangement(ctx context.Context) ([]*shard, uint64, error) {
 	if current == nil {
 		return nil, 0, errNotConnected
 	}
-	if current.isCluster {
+	if current.topology == clustered {
 		if err := p.readLayout(ctx); err != nil {
 			return nil, 0, err
 		}
@@ -116,7 +142,7 @@ func (p *Pool) arrangement(ctx context.Context) ([]*shard, uint64, error) {
 	for _, s := range current.primaries {
 		// An ACL may forbid INFO. A restart in mid-scan then goes unnoticed.
 		fmt.Fprintln(hash, s.client.InfoMap(ctx, "server").Val()["Server"]["run_id"])
-		if !current.isCluster {
+		if current.topology != clustered {
 			return current.primaries, hash.Sum64(), nil
 		}
 		claim, err := claimOf(ctx, s.client)

@@ -15,7 +15,8 @@ const (
 	maxQueued    = 4096
 	maxRedirects = 5
 	// recentFor is how long a reading of the shard's clock stands in for TIME.
-	recentFor = 10 * time.Millisecond
+	recentFor    = 10 * time.Millisecond
+	maxClockJump = time.Second
 )
 
 // shard is one primary: a bounded queue, one pipeline in flight, and a breaker.
@@ -29,6 +30,7 @@ type shard struct {
 	queue []*Request
 	wake  chan struct{}
 	breaker
+	proxyHealth
 
 	// sentAt is the pool's uptime when the pipeline in flight left, or zero.
 	sentAt atomic.Int64
@@ -76,12 +78,14 @@ func (s *shard) run() {
 				return
 			}
 			s.check()
+		case found := <-s.probed:
+			s.finishProxyProbe(found)
 		}
 	}
 }
 
 func (s *shard) shutDown() {
-	s.trip()
+	s.turnAway(down)
 	_ = s.client.Close()
 }
 
@@ -140,8 +144,10 @@ func (s *shard) exchange() {
 		commands[i] = leader.command(ctx, s.clockFor(leader, sentAt))
 		_ = pipeline.Process(ctx, commands[i]) // This only queues the command.
 	}
+	behind := s.pool.topology()
 	var reading *redis.TimeCmd
-	if sentAt-s.timedAt > recentFor/2 {
+	// Each server behind a proxy has its own clock, which only its scripts can read.
+	if sentAt-s.timedAt > recentFor/2 && behind != proxied {
 		reading = pipeline.Time(ctx)
 	}
 
@@ -152,18 +158,19 @@ func (s *shard) exchange() {
 		s.pool.options.OnRoundTrip(s.pool.uptime() - sentAt)
 	}
 	if reading != nil && reading.Err() == nil {
-		s.setClock(reading.Val().UnixMicro())
-		s.timedAt = sentAt
+		s.takeReading(reading.Val().UnixMicro(), sentAt)
 	}
 
 	var worst error
+	var worstKey string
 	for i, leader := range s.leaders {
 		if s.redirect(leader, commands[i].Err()) {
 			continue
 		}
-		err := classify(commands[i].Err())
-		if err != nil && !errors.Is(err, ErrMoving) && (worst == nil || !isReply(err)) {
+		err := classify(commands[i].Err(), behind)
+		if err != nil && !errors.Is(err, ErrMoving) && (worst == nil || losesServer(err) && !losesServer(worst)) {
 			worst = err
+			worstKey = leader.key()
 		}
 		// The leader goes last, because its list may be reused once it is finished.
 		for _, r := range slices.Backward(leader.folded) {
@@ -171,14 +178,18 @@ func (s *shard) exchange() {
 		}
 	}
 	if worst != nil {
-		s.noteFailure(worst)
+		s.noteFailure(worstKey, worst)
 	}
 }
 
-// setClock takes a reading of the shard's clock that has just arrived.
-func (s *shard) setClock(reading int64) {
-	s.startedAt = reading - s.pool.uptime().Microseconds()
-	s.pool.startedAt.Store(s.startedAt)
+// takeReading passes over a reading that is far from the probe's. A proxy that has just
+// taken over the address may answer TIME by itself, and Envoy's answer reads as decades ahead.
+func (s *shard) takeReading(reading int64, sentAt time.Duration) {
+	jump := reading - s.pool.uptime().Microseconds() - s.startedAt
+	if max(jump, -jump) < maxClockJump.Microseconds() {
+		s.startedAt = s.pool.setClock(reading)
+		s.timedAt = sentAt
+	}
 }
 
 // clockFor is the time for a request's stamp, or zero if the script is to read TIME.
@@ -203,7 +214,7 @@ func (s *shard) redirect(leader *Request, reply error) bool {
 	target := s
 	switch {
 	case lacksScript:
-	case (isMoved || isAsk) && s.pool.layout.Load().isCluster:
+	case (isMoved || isAsk) && s.pool.topology() == clustered:
 		s.pool.mutex.Lock()
 		target = s.pool.shardAt(resolve(movedTo+askAt, s.name))
 		s.pool.mutex.Unlock()

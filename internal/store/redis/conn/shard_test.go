@@ -14,7 +14,7 @@ func TestAFullQueueRefusesAtOnce(t *testing.T) {
 	server := rig.StartRedis(t)
 	pool, err := Open(t.Context(), Options{
 		URL: server.URL(), Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler),
-		ProbeKey: func(number int) string { return "{" + strconv.Itoa(number) + "}" },
+		KeyStart: func(number int) string { return "{" + strconv.Itoa(number) + "}" },
 	})
 	rig.Check(t, err)
 	defer pool.Close()
@@ -23,7 +23,7 @@ func TestAFullQueueRefusesAtOnce(t *testing.T) {
 	rig.Check(t, err)
 	// One pipeline may take a queue's worth before it is stuck.
 	for range 2*maxQueued + 1 {
-		request := &Request{Args: []string{"ping"}}
+		request := &Request{Args: []string{"get", "{0}"}}
 		request.prepare(time.Minute)
 		err = s.enqueue(request)
 	}
