@@ -28,8 +28,9 @@ func serveCommand() *cobra.Command {
 		flags            = command.Flags()
 	)
 	flags.SortFlags = false
+	command.SetFlagErrorFunc(withoutValues)
 	flags.StringVar(&s.RulesPath, "rules", "", "rule `file` or folder (default: the embedded example)")
-	flags.StringVar(&s.Redis.URL, "redis", "", "`URL` of a Redis server, cluster or Sentinel (default: the embedded store)")
+	flags.StringVar(&s.Redis.URL, "redis", "", "`URL` of a Redis server, cluster, proxy or Sentinel (default: the embedded store)")
 	flags.StringVar(&s.GRPCAddr, "grpc-addr", s.GRPCAddr, "`address` for decisions, gRPC health and reflection")
 	flags.StringVar(&s.HTTPAddr, "http-addr", s.HTTPAddr, "`address` for decisions over HTTP, /healthz, /readyz and /metrics")
 	flags.StringVar(&s.AdminAddr, "admin-addr", s.AdminAddr, "`address` for the admin API, the status page and pprof")
